@@ -1,0 +1,29 @@
+# uv is fetched into the clone when it is missing. It then provides Python 3.12 and the packages.
+UV := $(or $(shell uv --version >/dev/null 2>&1 && echo uv),.uv/bin/uv)
+RUN := $(UV) run --frozen
+
+.PHONY: demo test lint bench setup
+
+demo: setup
+	$(RUN) python -m models.demo
+
+test: setup
+	$(RUN) pytest -n 2 --dist loadfile
+
+lint: setup
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+bench: setup
+	$(RUN) --group bench python -m benchmarks.nuts
+	$(RUN) --group bench python -m benchmarks.ready_made
+
+# Without bytecode every import takes up to four times as long.
+setup: $(filter .uv/%,$(UV))
+	$(RUN) python -m compileall -q bayeslearn
+
+# pip runs from outside the clone, where .python-version cannot ask for a Python that is missing.
+.uv/bin/uv:
+	cd / && python3 -m pip install --quiet --target "$(CURDIR)/.uv" uv

@@ -1,0 +1,13 @@
+from .comparison.bayes_factors import BayesFactor as BayesFactor
+from .comparison.bayes_factors import bayes_factor as bayes_factor
+from .comparison.table import Comparison as Comparison
+from .comparison.table import compare as compare
+from .errors import DataError as DataError
+from .errors import FitWarning as FitWarning
+from .errors import ModelError as ModelError
+from .evidence.estimate import Evidence as Evidence
+from .inference.entry import fit as fit
+from .inference.foreign import from_numpyro as from_numpyro
+from .results.fit import Fit as Fit
+from .results.prediction import Prediction as Prediction
+from .samplers.options import NUTS as NUTS

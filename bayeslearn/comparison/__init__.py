@@ -1,0 +1,1 @@
+"""Whatever needs several fits: Bayes factors, comparison tables and subset search."""

@@ -1,0 +1,1 @@
+"""Closed-form algebra on arrays."""

@@ -1,0 +1,37 @@
+"""The errors and the warning that bayeslearn raises, and help with wording them."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Integral
+
+
+class ModelError(ValueError):
+    """The model cannot be fitted as written, or cannot give what was asked of it."""
+
+
+class DataError(ValueError):
+    """The data do not suit the model, or the fits being compared saw different data."""
+
+
+class FitWarning(UserWarning):
+    """A fit ended with problems. They are listed in `fit.problems`."""
+
+
+def quoted(names: Iterable[object], most: int = 8) -> str:
+    """List names for a message: 'a', 'b' and 3 more."""
+    shown = [repr(str(name)) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[object]) -> str:
+    """A sentence, with a leading space, that offers the nearest known name. Empty if none is."""
+    by_lower_case = {str(option).lower(): str(option) for option in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""A target and draws in, the log evidence and its error out."""

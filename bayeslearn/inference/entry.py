@@ -1,0 +1,78 @@
+"""`fit`, the one way in."""
+
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bayeslearn.errors import FitWarning
+from bayeslearn.inference.settings import Settings
+from bayeslearn.results.fit import Fit
+from bayeslearn.samplers.options import NUTS
+
+
+def fit(
+    model: Any,
+    data: Any = None,
+    *,
+    method: str | NUTS = "auto",
+    chains: int = 4,
+    draws: int = 1000,
+    seed: int | None = None,
+    progress: bool | None = None,
+    device: Any = None,
+    missing: str = "raise",
+    coords: Mapping[str, Sequence[Any]] | None = None,
+    dims: Mapping[str, Sequence[str]] | None = None,
+) -> Fit:
+    """Fit a model to data.
+
+    Args:
+        model: A NumPyro program, or a ready-made model such as `Linear("y ~ x")`.
+        data: A mapping of the program's keyword arguments, or a table whose columns fill the
+            arguments or formula variables of the same name.
+        method: "auto", "exact", "nuts" or a `NUTS` with options. A named method runs or refuses.
+        chains: The number of chains.
+        draws: Kept draws per chain.
+        seed: The same seed gives the same fit. None picks one and records it in `fit.seed`.
+        progress: Whether to show a bar. None shows one in terminals and notebooks.
+        device: "cpu", "gpu" or a JAX device. None is JAX's default device.
+        missing: "raise" refuses missing values, "drop" drops their rows, and "keep" hands them
+            to a program that deals with them itself.
+        coords: Labels by dimension name.
+        dims: Dimension names by site name. A plate names its own dimension.
+
+    Raises:
+        ModelError, DataError: If the model, an option or the data is unusable.
+    """
+    settings = Settings(
+        method=method,
+        chains=chains,
+        draws=draws,
+        seed=choose_seed(seed),
+        progress=progress,
+        device=device,
+        missing=missing,
+        coords=coords or {},
+        dims=dims or {},
+    )
+    return announce(_dispatch(model, data, settings))
+
+
+def choose_seed(seed: int | None) -> int:
+    return secrets.randbits(32) if seed is None else seed
+
+
+def announce(result: Fit) -> Fit:
+    """Warn once, at the user's own line, if the fit has problems."""
+    if result.problems:
+        message = "This fit should not be trusted. " + " ".join(result.problems)
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return result
+
+
+def _dispatch(model: Any, data: Any, settings: Settings) -> Fit:
+    # Imported here because exact fits load no JAX, and programs no formula machinery.
+    from bayeslearn.inference.programs import fit_program
+
+    return fit_program(model, data, settings)

@@ -1,0 +1,101 @@
+"""One-dimensional distributions, many at a time, and the intervals that are read from them."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayeslearn.errors import ModelError
+
+type IntervalKind = Literal["eti", "hdi", "lower", "upper"]
+
+
+class Interval(NamedTuple):
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Marginals(ABC):
+    """An array of scalar distributions: known exactly, or through draws."""
+
+    @property
+    @abstractmethod
+    def mean(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def sd(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        """Quantiles, shaped like `mean`, at one level or at a level for each distribution."""
+
+    def interval(self, prob: float = 0.95, kind: IntervalKind = "eti") -> Interval:
+        """An interval that holds `prob` of each distribution.
+
+        `kind` is "eti" (equal tails), "hdi" (highest density, meaning the shortest), "lower"
+        (a lower bound alone) or "upper" (an upper bound alone).
+        """
+        if not 0 < prob < 1:
+            raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
+        match kind:
+            case "eti":
+                return Interval(self.quantile((1 - prob) / 2), self.quantile((1 + prob) / 2))
+            case "hdi":
+                return self.shortest(prob)
+            case "lower":
+                bound = self.quantile(1 - prob)
+                return Interval(bound, np.full(bound.shape, np.inf))
+            case "upper":
+                bound = self.quantile(prob)
+                return Interval(np.full(bound.shape, -np.inf), bound)
+        raise ModelError(f"kind is 'eti', 'hdi', 'lower' or 'upper', not {kind!r}.")
+
+    def shortest(self, prob: float) -> Interval:
+        """Bisect on the mass below the interval, by the sign of the width's slope."""
+
+        def width(below: np.ndarray) -> np.ndarray:
+            return self.quantile(below + prob) - self.quantile(below)
+
+        low, high = np.zeros(self.mean.shape), np.full(self.mean.shape, 1 - prob)
+        for _ in range(24):
+            middle, nudge = (low + high) / 2, (high - low) / 100
+            widening = width(middle + nudge) > width(middle - nudge)
+            low, high = np.where(widening, low, middle), np.where(widening, middle, high)
+        below = (low + high) / 2
+        return Interval(self.quantile(below), self.quantile(below + prob))
+
+
+class Drawn(Marginals):
+    """Marginals estimated from equally weighted draws, shaped (chain, draw, ...)."""
+
+    def __init__(self, draws: np.ndarray) -> None:
+        chains, length, *shape = draws.shape
+        self._pooled = draws.reshape(chains * length, *shape).astype(float, copy=False)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._pooled.mean(axis=0)
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self._pooled.std(axis=0, ddof=1)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        rank = np.broadcast_to(level, self._pooled.shape[1:]) * (len(self._pooled) - 1)
+        below, above = self._ranked(np.floor(rank)), self._ranked(np.ceil(rank))
+        return below + (above - below) * (rank % 1)
+
+    def shortest(self, prob: float) -> Interval:
+        span = max(int(prob * len(self._pooled)), 1)
+        first = np.argmin(self._sorted[span:] - self._sorted[:-span], axis=0)
+        return Interval(self._ranked(first), self._ranked(first + span))
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        return np.sort(self._pooled, axis=0)
+
+    def _ranked(self, rank: ArrayLike) -> np.ndarray:
+        return np.take_along_axis(self._sorted, np.asarray(rank, int)[None], axis=0)[0]

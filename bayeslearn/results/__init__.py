@@ -1,0 +1,1 @@
+"""One fit: its summary, evidence, predictions and ArviZ export."""

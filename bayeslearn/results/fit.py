@@ -1,0 +1,182 @@
+"""The result that every model and every method returns."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.evidence.estimate import Evidence, Unnormalised
+from bayeslearn.marginals import Drawn, IntervalKind, Marginals
+from bayeslearn.results import export, standing, summary
+from bayeslearn.results.labels import Labels
+from bayeslearn.results.observations import Fingerprint, Observed, fingerprint
+from bayeslearn.results.prediction import Prediction
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+type Peak = Literal["mle", "map"]
+
+
+class Maximum(NamedTuple):
+    """The likelihood at its maximum or at the posterior mode, as BIC and AIC need it."""
+
+    log_likelihood: float
+    parameters: int
+    observations: int
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(ABC):
+    """A posterior, and everything that follows from it.
+
+    Attributes:
+        name: The model, as it is printed.
+        method: The method that ran.
+        seed: Passing it to `fit` again repeats this fit.
+        priors: The prior of each parameter, as it is printed.
+        problems: Reasons not to trust the fit. Empty when it is healthy.
+        notes: Things worth knowing that do not make the fit wrong.
+        observed: The data at each observed site.
+        dropped_rows: Positions of the table's rows that `missing="drop"` left out.
+        unnormalised: The parts of the model whose density has an unknown constant.
+        sample_stats: The sampler's record of each draw, under ArviZ's names.
+        labels: Names of dimensions and their coordinates.
+    """
+
+    name: str
+    method: str
+    seed: int
+    priors: Mapping[str, str]
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    observed: Mapping[str, Observed]
+    dropped_rows: tuple[int, ...] = ()
+    unnormalised: Mapping[str, Unnormalised] = field(default_factory=dict)
+    sample_stats: Mapping[str, np.ndarray] = field(default_factory=dict)
+    labels: Labels = field(default_factory=Labels)
+    _evidences: dict[float, Evidence] = field(default_factory=dict, init=False)
+
+    @property
+    @abstractmethod
+    def draws(self) -> Mapping[str, np.ndarray]:
+        """Equally weighted posterior draws by site name, each shaped (chain, draw, ...)."""
+
+    @abstractmethod
+    def predict(self, new: Any = None) -> Prediction:
+        """Predict the response at new rows, or at the rows that were fitted."""
+
+    @abstractmethod
+    def prior_predictive(self, new: Any = None) -> Prediction:
+        """Like `predict`, but from the prior, which must be proper."""
+
+    @abstractmethod
+    def log_likelihood(self) -> Mapping[str, np.ndarray]:
+        """The log likelihood of each observation by site name, shaped (chain, draw, ...)."""
+
+    @abstractmethod
+    def _estimate_evidence(self, se: float) -> Evidence:
+        """The evidence, taking every unknown constant as 1."""
+
+    @abstractmethod
+    def _peak(self, at: Peak) -> Mapping[str, np.ndarray]:
+        """Each site's value at the likelihood's maximum or the posterior mode."""
+
+    @abstractmethod
+    def _maximum(self, at: Peak) -> Maximum:
+        """Raises ModelError where information criteria are not valid."""
+
+    def _marginals(self) -> Mapping[str, Marginals]:
+        """The sites that the summary shows. Exact fits override this."""
+        return {site: Drawn(values) for site, values in self.draws.items()}
+
+    def _replicates(self) -> Mapping[str, np.ndarray]:
+        """New observations at the fitted rows, by site name."""
+        (site,) = self.observed
+        return {site: self.predict().draws}
+
+    def summary(self, prob: float = 0.95, *, kind: IntervalKind = "eti") -> "pd.DataFrame":
+        """A row per scalar: mean, sd, an interval and, for sampled fits, diagnostics.
+
+        `kind` is "eti" (equal tails), "hdi" (highest density), "lower" or "upper" (one-sided).
+        """
+        sampled = None if self.method == "exact" else self.draws
+        return summary.table(self._marginals(), sampled, self.labels, prob, kind)
+
+    def mode(self) -> "pd.Series":
+        """The joint posterior mode, labelled like the summary."""
+        return summary.point(self._peak("map"), self.labels, "mode")
+
+    def mle(self) -> "pd.Series":
+        """The maximum-likelihood estimate, labelled like the summary."""
+        return summary.point(self._peak("mle"), self.labels, "mle")
+
+    def evidence(self, *, se: float = 0.01, shared: Collection[str] = ()) -> Evidence:
+        """The log evidence, worked on until its standard error is `se` or a budget is spent.
+
+        An improper prior leaves an unknown constant, and is refused. Naming its site in `shared`
+        takes the constant as 1, which is meaningful only beside a model with that same site.
+        """
+        if not se > 0:
+            raise ModelError(f"se must be positive, not {se!r}.")
+        standing.require_normalised(self.unnormalised, standing.names(shared))
+        if se not in self._evidences:
+            self._evidences[se] = self._estimate_evidence(se)
+        return self._evidences[se]
+
+    def bic(self, at: Peak = "mle") -> float:
+        """-2 log L + k log n, at the likelihood's maximum or at the posterior mode ("map")."""
+        best = self._maximum(_checked(at))
+        return -2 * best.log_likelihood + best.parameters * math.log(best.observations)
+
+    def aic(self, at: Peak = "mle") -> float:
+        """-2 log L + 2 k, at the likelihood's maximum or at the posterior mode ("map")."""
+        best = self._maximum(_checked(at))
+        return -2 * best.log_likelihood + 2 * best.parameters
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """Hashes of the observed values, which must match for evidences to be compared."""
+        return fingerprint(self.observed.values(), self.dropped_rows)
+
+    @property
+    def idata(self) -> "xr.DataTree":
+        """The fit as an ArviZ DataTree, which `compare` also takes."""
+        return self.to_arviz()
+
+    def to_arviz(self, *, log_likelihood: bool = False, predictive: bool = False) -> "xr.DataTree":
+        """`idata`, with the groups that hold a value for every draw and observation."""
+        groups = {
+            "posterior": self.draws,
+            "sample_stats": self.sample_stats,
+            "observed_data": {site: seen.values for site, seen in self.observed.items()},
+            "log_likelihood": self.log_likelihood() if log_likelihood else {},
+            "posterior_predictive": self._replicates() if predictive else {},
+        }
+        # An export never samples more: it carries the best evidence so far, or the draws' own.
+        record = standing.of_fit(self, se=min(self._evidences, default=math.inf))
+        attrs = {"method": self.method, "seed": self.seed, **standing.to_attrs(record)}
+        return export.tree(groups, self.labels, attrs)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.name}, fitted by method {self.method!r} with seed {self.seed}",
+            "Priors:",
+            *(f"  {name} ~ {prior}" for name, prior in self.priors.items()),
+            self.summary().to_string(max_rows=40, float_format="{:.4g}".format),
+            *(f"Note: {note}" for note in self.notes),
+            *(f"Problem: {problem}" for problem in self.problems),
+        ]
+        return "\n".join(lines)
+
+
+def _checked(at: Peak) -> Peak:
+    if at not in ("mle", "map"):
+        raise ModelError(f"at is one of {quoted(['mle', 'map'])}, not {at!r}.")
+    return at

@@ -1,0 +1,1 @@
+"""Precision, compile caches, threads, devices and progress."""

@@ -1,0 +1,1 @@
+"""A target in, draws out."""
