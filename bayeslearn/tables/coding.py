@@ -1,0 +1,132 @@
+"""From a table's columns to a formula's matrix, in the same way for fitted rows and new ones."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec
+from formulaic.errors import FormulaicError
+from formulaic.materializers import PandasMaterializer
+
+from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.tables.expressions import Expression, Memory
+from bayeslearn.tables.formulas import Formula
+from bayeslearn.tables.frames import holds_labels, numbers
+from bayeslearn.tables.labels import labels
+
+type Table = Mapping[str, pd.Series]
+type Levels = dict[str, list[Any] | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """All that the fitted rows decided: `levels` (None for numbers), summaries and contrasts."""
+
+    formula: Formula
+    levels: Levels
+    memory: Memory
+    spec: ModelSpec
+
+    @classmethod
+    def learn(cls, formula: Formula, table: Table, rows: pd.Index) -> tuple["Coding", np.ndarray]:
+        """The coding, and the matrix of the rows that it was learnt from."""
+        columns = read(formula.factors, table)
+        memory: Memory = {}
+        values = {f.label: evaluate(f, columns, rows, memory) for f in formula.factors}
+        for label, value in values.items():
+            if _is_factor(value) and len(value.cat.categories) < 2:
+                raise DataError(
+                    f"The factor {label!r} has only the level {quoted(value.cat.categories)}, so "
+                    "it has no effect to estimate. Remove it from the formula."
+                )
+        spec = ModelSpec(formula.for_formulaic(), na_action="ignore", output="numpy")
+        x, spec = _matrix(spec, values, rows)
+        levels = {
+            name: list(column.categories) if isinstance(column, pd.Categorical) else None
+            for name, column in columns.items()
+        }
+        return cls(formula, levels, memory, spec), x
+
+    def apply(self, table: Table, rows: pd.Index) -> np.ndarray:
+        columns = {
+            name: finite(table[name]) if levels is None else labels(table[name], levels)
+            for name, levels in self.levels.items()
+        }
+        values = {f.label: evaluate(f, columns, rows, self.memory) for f in self.formula.factors}
+        return _matrix(self.spec, values, rows)[0]
+
+
+def read(expressions: Iterable[Expression], table: Table) -> dict[str, Any]:
+    """The columns that the expressions use, each as finite numbers or as a Categorical."""
+    wanted = {name for expression in expressions for name in expression.columns}
+    marked = {name for expression in expressions for name in expression.categorical}
+    return {name: _read(table[name], name in marked) for name in table if name in wanted}
+
+
+def evaluate(factor: Expression, columns: Mapping[str, Any], rows: pd.Index, memory: Memory) -> Any:
+    """A factor's values: finite numbers in one or more columns, or a categorical Series."""
+    value = factor.evaluate(columns, rows, memory)
+    if _is_factor(value):
+        return value
+    if isinstance(value, pd.Categorical):
+        return pd.Series(value)
+    if factor.is_column:
+        return value
+    block = np.column_stack(list(value.values())) if isinstance(value, dict) else np.asarray(value)
+    if block.shape[:1] != (len(rows),) or block.dtype.kind not in "fi" or not block.size:
+        raise ModelError(
+            f"{factor.label!r} must give a number for each row. Put labels inside C(...)."
+        )
+    block = block.reshape(len(rows), -1)
+    broken = np.flatnonzero(~np.isfinite(block).all(axis=1))
+    if len(broken):
+        first = broken[0]
+        inputs = ", ".join(f"{name!r} is {columns[name][first]}" for name in factor.columns)
+        raise DataError(
+            f"{factor.label!r} is {'NaN' if np.isnan(block[first]).any() else 'infinite'} in "
+            f"{len(broken)} of {len(rows)} rows, first in row {rows[first]}, where {inputs}."
+        )
+    return value
+
+
+def _is_factor(value: Any) -> bool:
+    return isinstance(value, pd.Series) and isinstance(value.dtype, pd.CategoricalDtype)
+
+
+def _read(column: pd.Series, marked: bool) -> np.ndarray | pd.Categorical:
+    if holds_labels(column):
+        return labels(column)
+    try:
+        return finite(column)
+    except DataError as error:
+        if marked:
+            return labels(column)
+        name = column.name if str(column.name).isidentifier() else f"`{column.name}`"
+        hint = f" If its values are labels, write C({name})." if column.dtype.kind == "O" else ""
+        raise DataError(f"{error}{hint}") from None
+
+
+def finite(column: pd.Series) -> np.ndarray:
+    values = numbers(column)
+    if not np.isfinite(values).all():
+        first = np.argmin(np.isfinite(values))
+        raise DataError(f"Column {column.name!r} has {values[first]} in row {column.index[first]}.")
+    return values
+
+
+def _matrix(
+    spec: ModelSpec, values: Mapping[str, Any], rows: pd.Index
+) -> tuple[np.ndarray, ModelSpec]:
+    materializer = PandasMaterializer(pd.DataFrame(index=range(len(rows))), context=values)
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            matrix: Any = materializer.get_model_matrix(spec)
+    except (FormulaicError, ValueError, TypeError) as error:
+        raise ModelError(f"The formula's columns cannot be built: {error}") from None
+    x = np.asarray(matrix.__wrapped__, dtype=np.float64)
+    if not np.isfinite(x).all():
+        row, column = np.argwhere(~np.isfinite(x))[0]
+        raise DataError(f"{matrix.model_spec.column_names[column]!r} overflows in row {rows[row]}.")
+    return x, matrix.model_spec

@@ -1,0 +1,179 @@
+"""A formula and a table in, checked arrays out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.tables.aliasing import dependence
+from bayeslearn.tables.coding import Coding, Table, evaluate, finite, read
+from bayeslearn.tables.expressions import Expression
+from bayeslearn.tables.formulas import INTERCEPT, parse
+from bayeslearn.tables.frames import as_frame, column_named, is_missing
+from bayeslearn.tables.labels import classes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Design:
+    """The arrays of a regression, with their labels.
+
+    Attributes:
+        y: The response, (n,). A binary one is 0 or 1.
+        x: The columns as the formula gives them, uncentred, (n, p).
+        columns: A label for each column of `x`.
+        terms: Each term's positions in `x`. The constant term is "Intercept".
+        variables: Each term's factors, such as ("log(x)", "group"). The intercept has none.
+        response: The label of the response.
+        modelled: The class that a binary response codes as 1.
+        notes: Sentences on what was done to the table.
+        dropped_rows: Positions in the table of the rows dropped for missing values.
+        spans_constant: Whether the columns can add up to a constant, as in `0 + group`.
+    """
+
+    y: np.ndarray = field(repr=False)
+    x: np.ndarray = field(repr=False)
+    columns: tuple[str, ...]
+    terms: dict[str, tuple[int, ...]]
+    variables: dict[str, tuple[str, ...]]
+    response: str
+    modelled: str | None
+    notes: tuple[str, ...]
+    dropped_rows: tuple[int, ...]
+    spans_constant: bool
+    coding: Coding = field(repr=False)
+
+    def rows(self, new: Any) -> np.ndarray:
+        """The (m, p) matrix of a new table, coded as the fitted rows were."""
+        frame = as_frame(new)
+        table = _table(frame, self.coding.formula.factors)
+        if not len(frame):
+            raise DataError("The table has no rows.")
+        if gaps := _gaps(table):
+            raise DataError(f"{_describe(gaps)} Fill or remove those rows to predict.")
+        return self.coding.apply(table, frame.index)
+
+
+def design(
+    formula: str,
+    data: Any,
+    *,
+    response: Literal["continuous", "binary"],
+    missing: str = "raise",
+    proper_prior: bool = False,
+) -> Design:
+    """Build and check the arrays for `formula` on `data`.
+
+    `missing` is "raise" or "drop". `proper_prior=True` allows what only a proper prior can
+    fit: a constant response, and no more rows than columns.
+    """
+    if missing not in ("raise", "drop"):
+        raise ModelError(f"A ready-made model takes missing='raise' or 'drop', not {missing!r}.")
+    frame = as_frame(data)
+    parsed = parse(formula, tuple(frame.columns))
+    table, rows = _table(frame, (parsed.response, *parsed.factors)), frame.index
+    notes, dropped = [], rows[:0]
+    if gaps := _gaps(table):
+        if missing == "raise":
+            raise DataError(f'{_describe(gaps)} Pass missing="drop" to leave those rows out.')
+        keep = ~rows.isin(np.concatenate(list(gaps.values())))
+        table = {name: column[keep] for name, column in table.items()}
+        rows, dropped = rows[keep], rows[~keep]
+        notes.append(
+            f"Dropped {len(dropped)} of {len(frame)} rows for missing values in {quoted(gaps)}."
+        )
+    if not len(rows):
+        raise DataError(" ".join(["The table has no rows to fit.", *notes]))
+
+    label = parsed.response.label
+    observed = _response(parsed.response, table, rows)
+    y, modelled = classes(observed) if response == "binary" else (_measured(observed), None)
+    if modelled is not None:
+        notes.append(f"The model is for the probability that {label} is {modelled!r}.")
+    coding, x = Coding.learn(parsed, table, rows)
+    columns = tuple(coding.spec.column_names)
+    positions = coding.spec.term_indices.values()
+    terms = {term: tuple(at) for term, at in zip(parsed.terms, positions, strict=True)}
+    if not proper_prior:
+        _require_rows(len(rows), terms)
+        if y.min() == y.max():
+            raise DataError(f"The response {label!r} is constant: every row is {observed.iloc[0]}.")
+    aliased, spans_constant = dependence(x)
+    if aliased and len(rows) > len(columns):
+        raise DataError(_describe_aliasing(aliased, x, columns))
+    return Design(
+        y=y,
+        x=x,
+        columns=columns,
+        terms=terms,
+        variables={term: tuple(f.label for f in fs) for term, fs in parsed.terms.items()},
+        response=label,
+        modelled=modelled,
+        notes=tuple(notes),
+        dropped_rows=tuple(dropped.tolist()),
+        spans_constant=spans_constant,
+        coding=coding,
+    )
+
+
+def _table(frame: pd.DataFrame, expressions: Iterable[Expression]) -> Table:
+    names = dict.fromkeys(name for expression in expressions for name in expression.columns)
+    return {name: column_named(frame, name) for name in names}
+
+
+def _gaps(table: Table) -> dict[str, pd.Index]:
+    """The rows where each column has no value, for the columns that have such rows."""
+    absent = {name: is_missing(column) for name, column in table.items()}
+    return {name: table[name].index[at] for name, at in absent.items() if at.any()}
+
+
+def _describe(gaps: dict[str, pd.Index]) -> str:
+    return " ".join(
+        f"Column {name!r} has {len(rows)} missing value{'s, first' if len(rows) > 1 else ','} "
+        f"in row {rows[0]}."
+        for name, rows in gaps.items()
+    )
+
+
+def _response(expression: Expression, table: Table, rows: pd.Index) -> pd.Series:
+    if expression.is_column:
+        return table[expression.label]
+    values = evaluate(expression, read([expression], table), rows, {})
+    if isinstance(values, dict) or np.ndim(values) != 1:
+        raise ModelError(f"The response {expression.label!r} must be a single column.")
+    return pd.Series(np.asarray(values), index=rows, name=expression.label)
+
+
+def _measured(column: pd.Series) -> np.ndarray:
+    # A copy, so that a later edit to the user's table cannot reach a fit.
+    return finite(column).copy()
+
+
+def _require_rows(n: int, terms: dict[str, tuple[int, ...]]) -> None:
+    p = sum(map(len, terms.values()))
+    if n <= p:
+        widest = max(terms, key=lambda term: len(terms[term]))
+        hint = f" The term {widest!r} has {len(terms[widest])}." if len(terms[widest]) > 2 else ""
+        raise DataError(
+            f"Too few rows: the table has {n}, and a model with {p} coefficient{'s' * (p > 1)} "
+            f"needs at least {p + 1}.{hint}"
+        )
+
+
+def _describe_aliasing(aliased: tuple[int, ...], x: np.ndarray, columns: tuple[str, ...]) -> str:
+    *partners, last = aliased
+    name, others = columns[last], [columns[position] for position in partners]
+    if others in ([], [INTERCEPT]):
+        return (
+            f"Column {name!r} is constant at {x[0, last]:g}, so it is aliased and its coefficient "
+            "cannot be estimated. Remove it; if it is an interaction, a cell has no rows."
+        )
+    distinct = len(np.unique(x[:, aliased], axis=0))
+    advice = (
+        f"There are too few distinct values: {distinct} for these {len(aliased)} coefficients."
+        if distinct < len(aliased)
+        else "Remove one of them, or if they are powers or products, centre the variables first."
+    )
+    return f"Column {name!r} is aliased: it is a combination of {quoted(others)}. {advice}"
