@@ -36,11 +36,8 @@ class Coding:
         memory: Memory = {}
         values = {f.label: evaluate(f, columns, rows, memory) for f in formula.factors}
         for label, value in values.items():
-            if _is_factor(value) and len(value.cat.categories) < 2:
-                raise DataError(
-                    f"The factor {label!r} has only the level {quoted(value.cat.categories)}, so "
-                    "it has no effect to estimate. Remove it from the formula."
-                )
+            if _is_factor(value):
+                _check_levels(label, value.cat.categories, len(rows))
         spec = ModelSpec(formula.for_formulaic(), na_action="ignore", output="numpy")
         x, spec = _matrix(spec, values, rows)
         levels = {
@@ -93,6 +90,19 @@ def evaluate(factor: Expression, columns: Mapping[str, Any], rows: pd.Index, mem
 
 def _is_factor(value: Any) -> bool:
     return isinstance(value, pd.Series) and isinstance(value.dtype, pd.CategoricalDtype)
+
+
+def _check_levels(label: str, levels: pd.Index, n: int) -> None:
+    if len(levels) < 2:
+        raise DataError(
+            f"The factor {label!r} has only the level {quoted(levels)}, so it has no effect to "
+            "estimate. Remove it from the formula."
+        )
+    if len(levels) > max(0.9 * n, 20):  # Before its n by n matrix is built.
+        raise DataError(
+            f"The factor {label!r} has {len(levels)} levels in {n} rows: {quoted(levels, 3)}. "
+            "Remove it if it names the rows, or convert it if it holds dates or measurements."
+        )
 
 
 def _read(column: pd.Series, marked: bool) -> np.ndarray | pd.Categorical:

@@ -7,6 +7,7 @@ spline's knots) is kept in a `Memory` and reused for new rows.
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,13 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
 
 from bayeslearn.errors import DataError, ModelError, suggestion
 from bayeslearn.tables.labels import labels
 
 type Memory = dict[str, Any]
 
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")  # Only a backticked name is captured.
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -82,14 +83,23 @@ class Expression:
     @classmethod
     def of_code(cls, code: str) -> "Expression":
         backticked: dict[str, str] = {}
+
+        def stand_in(match: re.Match[str]) -> str:
+            if match[1] is None:
+                return match[0]
+            backticked[f"_quoted_{match.start()}"] = match[1].strip()
+            return f" _quoted_{match.start()} "
+
         try:
-            source = sanitize_variable_names(code, {}, backticked, template="_quoted_{}")
-            tree = ast.parse(source, mode="eval").body
-        except (SyntaxError, IndexError):
+            tree = ast.parse(_QUOTED.sub(stand_in, code).strip(), mode="eval").body
+        except SyntaxError:
             raise ModelError(f"{code!r} in the formula is not a valid expression.") from None
+        label = re.sub(r"_quoted_\d+", lambda at: f"`{backticked.get(at[0])}`", ast.unparse(tree))
         names = list(_column_nodes(tree, code))
+        if not names:
+            raise ModelError(f"{code!r} in the formula uses no column.")
         for name in names:
-            name.id = backticked.get(name.id, name.id).strip()
+            name.id = backticked.get(name.id, name.id)
         marked = frozenset(
             node.args[0].id
             for node in ast.walk(tree)
@@ -97,7 +107,7 @@ class Expression:
             and ast.unparse(node.func) == "C"
             and isinstance(node.args[0], ast.Name)
         )
-        return cls(code, tree, tuple(dict.fromkeys(name.id for name in names)), marked)
+        return cls(label, tree, tuple(dict.fromkeys(name.id for name in names)), marked)
 
     @property
     def is_column(self) -> bool:

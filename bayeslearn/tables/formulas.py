@@ -1,7 +1,9 @@
 """A formula's text, checked and split into its response and terms."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import formulaic
 from formulaic.errors import FormulaicError
@@ -12,6 +14,7 @@ from bayeslearn.errors import ModelError
 from bayeslearn.tables.expressions import Expression
 
 INTERCEPT = "Intercept"
+_FACTORS = (Token.Kind.NAME, Token.Kind.PYTHON)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,62 +45,74 @@ def parse(formula: str, columns: tuple[str, ...] = ()) -> Formula:
     try:
         return _parse(formula, columns if "." in formula else ())
     except (FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
+        reason = re.sub(r"`factor\d+`", "a term", str(error).splitlines()[0])
         raise ModelError(f"The formula {formula!r} cannot be read: {reason}") from None
 
 
 @lru_cache(maxsize=256)
 def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
-    _check_tokens(formula)
-    response = _response(formula, _sides(formula, ()).lhs)
-    others = tuple(name for name in columns if name not in response.columns)
-    right = _sides(formula, others).rhs
-    factors = {f.expr: _expression(f) for term in right if term != "1" for f in term.factors}
-    if response.label in factors:
-        raise ModelError(f"The response {response.label!r} is on both sides of {formula!r}.")
-    if INTERCEPT in factors:
-        raise ModelError(f"{INTERCEPT!r} is the constant term's name. Rename that column.")
+    tokens = list(tokenize(formula))
+    _check_shape(formula, tokens)
+    response = _expression(tokens[0])
+    others = [Expression.of_column(name) for name in columns if name not in response.columns]
+
+    # formulaic expands the operators, but sees factors only as stand-ins: its parser would run
+    # parts of their Python.
+    names: dict[str, str] = {}
+    factors: dict[str, Expression] = {}
+
+    def stand_in(factor: Expression) -> str:
+        if factor.label == response.label:
+            raise ModelError(f"The response {response.label!r} is on both sides of {formula!r}.")
+        if factor.label == INTERCEPT:
+            raise ModelError(f"{INTERCEPT!r} is the constant term's name. Rename that column.")
+        name = names.setdefault(factor.label, f"factor{len(names)}")
+        factors[name] = factor
+        return name
+
+    def spelling(token: Token) -> str:
+        if token.token == ".":
+            return f"({' + '.join(map(stand_in, others)) or '1'})"
+        return stand_in(_expression(token)) if token.kind in _FACTORS else token.token
+
+    right = formulaic.StructuredFormula("y " + " ".join(map(spelling, tokens[1:]))).rhs
+    if any(f.expr not in factors for term in right if term != "1" for f in term.factors):
+        raise ModelError(f"The formula {formula!r} has a number as a term. Use I(...) to compute.")
     terms = [() if term == "1" else tuple(factors[f.expr] for f in term.factors) for term in right]
     return Formula(response, {":".join(f.label for f in term) or INTERCEPT: term for term in terms})
 
 
-def _check_tokens(formula: str) -> None:
-    """Comes first, because formulaic's parser runs parts of the Python that it meets."""
-    operators = ""
-    for token in tokenize(formula):
-        if token.kind is Token.Kind.PYTHON:
-            Expression.of_code(token.token)
-        elif token.kind is Token.Kind.OPERATOR:
-            operators += token.token
+def _check_shape(formula: str, tokens: list[Token]) -> None:
+    operators = "".join(token.token for token in tokens if token.kind is Token.Kind.OPERATOR)
     if "|" in operators:
         raise ModelError(
             f"The formula {formula!r} has a '|'. Group terms such as (1|g) are not supported: "
             "add the group as a factor, or write the model as a NumPyro program."
         )
-    if operators.count("~") != 1 or formula.lstrip().startswith("~"):
-        raise ModelError(f"A formula has a response, one '~' and terms: 'y ~ x', not {formula!r}.")
-
-
-def _sides(formula: str, columns: tuple[str, ...]) -> formulaic.StructuredFormula:
-    context = {"__formulaic_variables_available__": columns}
-    return formulaic.StructuredFormula(formula, _context=context)
-
-
-def _response(formula: str, left: formulaic.SimpleFormula) -> Expression:
-    if len(left) != 1 or len(left[0].factors) != 1:
+    for left, right in pairwise(tokens):
+        if left.kind in _FACTORS and right.kind in _FACTORS:
+            raise ModelError(
+                f"The formula {formula!r} has no operator between {left.token!r} and "
+                f"{right.token!r}. Put a name with spaces in backticks."
+            )
+        if left.kind in _FACTORS and left.token != "." and right.token in ("^", "**"):
+            raise ModelError(
+                f"In a formula, {right.token!r} crosses terms and leaves {left.token!r} as it is. "
+                f"For a power, write I({left.token}**2)."
+            )
+    if not (
+        len(tokens) > 2
+        and tokens[0].kind in _FACTORS
+        and tokens[1].token.startswith("~")
+        and operators.count("~") == 1
+    ):
         raise ModelError(
-            f"The formula {formula!r} must have one response. Put arithmetic inside I(...)."
+            f"A formula has one response, a '~' and terms, as in 'y ~ x', unlike {formula!r}. "
+            "Put arithmetic inside I(...)."
         )
-    return _expression(left[0].factors[0])
 
 
-def _expression(factor: Factor) -> Expression:
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return Expression.of_column(factor.expr.strip())
-    expression = Expression.of_code(factor.expr)
-    if not expression.columns:
-        raise ModelError(
-            f"{factor.expr!r} in the formula uses no column. Put arithmetic inside I(...), and a "
-            "column's name in backticks if it has spaces or is a number."
-        )
-    return expression
+def _expression(token: Token) -> Expression:
+    if token.kind is Token.Kind.PYTHON:
+        return Expression.of_code(token.token)
+    return Expression.of_column(token.token.strip())

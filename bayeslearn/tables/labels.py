@@ -10,8 +10,11 @@ import pandas as pd
 from bayeslearn.errors import DataError, quoted, suggestion
 from bayeslearn.tables.frames import distinct_cells, numbers
 
-_TRUTH = dict.fromkeys(("1", "yes", "y", "true", "t"), 1.0) | dict.fromkeys(
-    ("0", "no", "n", "false", "f"), 0.0
+# One table for each way of answering, or "N" (normal) and "F" (faulty) would be a single class.
+_ANSWERS = (
+    {"1": 1.0, "0": 0.0},
+    {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0},
+    {"true": 1.0, "t": 1.0, "false": 0.0, "f": 0.0},
 )
 
 
@@ -48,10 +51,11 @@ def classes(column: pd.Series) -> tuple[np.ndarray, str]:
     """A binary response as zeros and ones, and the label that is coded 1."""
     factor = labels(column)
     names = [str(level) for level in factor.categories]
-    truths = [_TRUTH.get(name.lower()) for name in names]
+    answers = max(_ANSWERS, key=lambda known: sum(name.lower() in known for name in names))
+    truths = [answers.get(name.lower()) for name in names]
     if None not in truths:
         spellings = (name for name, truth in zip(names, truths, strict=True) if truth)
-        return np.array(truths)[factor.codes], next(spellings, "1")
+        return np.array(truths)[factor.codes], next(spellings, next(iter(answers)))
     if len(names) > 2:
         counts = np.bincount(factor.codes)
         # The stray is the rarest value that is not a known spelling of yes or no.
