@@ -8,6 +8,11 @@ from .errors import ModelError as ModelError
 from .evidence.estimate import Evidence as Evidence
 from .inference.entry import fit as fit
 from .inference.foreign import from_numpyro as from_numpyro
+from .models import priors as priors
+from .models.descriptions import Linear as Linear
+from .models.descriptions import Logistic as Logistic
+from .models.descriptions import Normal as Normal
+from .models.descriptions import Polynomial as Polynomial
 from .results.fit import Fit as Fit
 from .results.prediction import Prediction as Prediction
 from .samplers.options import NUTS as NUTS

@@ -1,0 +1,66 @@
+"""Bayes factors of Zellner's g-prior and its Jeffreys-Zellner-Siow mixture (Liang et al. 2008).
+
+Slopes ~ N(0, g sigma^2 (Xc'Xc)^-1), with a flat intercept and 1/sigma^2 on the variance. Each
+Bayes factor is against the intercept alone. `unexplained` is 1 - R^2, which must be positive:
+compute it as a ratio of sums of squares, since subtracting R^2 from 1 loses its digits.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayeslearn.conjugate.lattice import NEGLIGIBLE, lattice, log_sum
+
+_BLOCK = 512  # models at a time, so that their nodes stay in the processor's cache
+_DEPTH = 20.0  # leaves out less than 1e-8 of the integral
+
+
+def fixed_g_log_bayes_factor(
+    unexplained: ArrayLike, slopes: ArrayLike, n: int, g: ArrayLike
+) -> np.ndarray:
+    """The log Bayes factor at a given g. The arguments broadcast."""
+    gain = (n - 1 - np.asarray(slopes)) / 2 * np.log1p(g)
+    return gain - (n - 1) / 2 * np.log1p(np.multiply(g, unexplained))
+
+
+def jzs_log_bayes_factor(
+    unexplained: ArrayLike, slopes: ArrayLike, n: int, scale: float
+) -> np.ndarray:
+    """The log Bayes factor with g ~ InvGamma(1/2, n scale^2 / 2). The first two broadcast."""
+    shares, sizes = np.broadcast_arrays(np.asarray(unexplained, float), slopes)
+    result = np.zeros(shares.shape)
+    for size in np.unique(sizes[sizes > 0]):
+        group = shares[sizes == size]
+        log_g = log_g_nodes(int(size), n * scale**2, (n - 1) / group.min(), _DEPTH)
+        g = np.exp(log_g)
+        log_weights = log_g_density(log_g, n * scale**2) + math.log(log_g[1] - log_g[0])
+        result[sizes == size] = np.concatenate(
+            [
+                log_sum(fixed_g_log_bayes_factor(block[:, None], size, n, g) + log_weights)
+                for block in np.split(group, range(_BLOCK, group.size, _BLOCK))
+            ]
+        )
+    return result
+
+
+def log_g_density(log_g: np.ndarray, typical_g: float) -> np.ndarray:
+    """The log density of log g, where g ~ InvGamma(1/2, typical_g / 2)."""
+    return (math.log(typical_g / (2 * math.pi)) - log_g - typical_g * np.exp(-log_g)) / 2
+
+
+def log_g_nodes(
+    slopes: int, typical_g: float, signal: float, depth: float = NEGLIGIBLE
+) -> np.ndarray:
+    """Nodes in log g. `signal` bounds the explained sum of squares over the noise variance.
+
+    Twice the slope of the log integrand lies between typical_g / g - (slopes + 1) and
+    (typical_g + slopes + signal) / g - (slopes + 1), which brackets its modes.
+    """
+    return lattice(
+        math.log(typical_g / (slopes + 1)),
+        math.log((typical_g + slopes + signal) / (slopes + 1)),
+        decay=(slopes + 1) / 2,
+        curvature=slopes + 0.5,
+        depth=depth,
+    )
