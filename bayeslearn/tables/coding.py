@@ -14,7 +14,7 @@ from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.tables.expressions import Expression, Memory
 from bayeslearn.tables.formulas import Formula
 from bayeslearn.tables.frames import holds_labels, numbers
-from bayeslearn.tables.labels import labels
+from bayeslearn.tables.labels import labels, spelt_alike
 
 type Table = Mapping[str, pd.Series]
 type Levels = dict[str, list[Any] | None]
@@ -106,14 +106,21 @@ def _check_levels(label: str, levels: pd.Index, n: int) -> None:
 
 
 def _read(column: pd.Series, marked: bool) -> np.ndarray | pd.Categorical:
+    name = column.name if str(column.name).isidentifier() else f"`{column.name}`"
     if holds_labels(column):
-        return labels(column)
+        factor = labels(column)
+        declared = marked or isinstance(column.dtype, pd.CategoricalDtype)
+        if not declared and (twins := spelt_alike(factor.categories)):
+            raise DataError(
+                f"Column {column.name!r} has both {twins[0]!a} and {twins[1]!a}. Spell them the "
+                f"same way, or if they are different levels, write C({name})."
+            )
+        return factor
     try:
         return finite(column)
     except DataError as error:
         if marked:
             return labels(column)
-        name = column.name if str(column.name).isidentifier() else f"`{column.name}`"
         hint = f" If its values are labels, write C({name})." if column.dtype.kind == "O" else ""
         raise DataError(f"{error}{hint}") from None
 

@@ -1,6 +1,7 @@
 """Columns of labels: the levels of a factor, and the two classes of a binary response."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -68,6 +69,16 @@ def classes(column: pd.Series) -> tuple[np.ndarray, str]:
     if len(names) == 1:
         raise DataError(f"The response {column.name!r} is constant: every row is {names[0]!r}.")
     return factor.codes.astype(float), names[1]
+
+
+def spelt_alike(levels: Iterable[Any]) -> tuple[str, ...]:
+    """Two levels that differ only in case, spacing, Unicode form or a full stop, if any do."""
+    seen: dict[str, str] = {}
+    for level in map(str, levels):
+        key = " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
+        if seen.setdefault(key, level) != level:
+            return seen[key], level
+    return ()
 
 
 def _canonical(cell: Any) -> Any:

@@ -177,6 +177,8 @@ def test_missing_values_are_counted_or_dropped(table):
         ("y ~ z", {"z": [1.0] * 35 + [np.inf]}, "'z' has inf in row 35"),
         ("y ~ z", {"z": pd.date_range("2020", periods=36)}, "'z'.*Timestamp"),
         ("y ~ z", {"z": [f"id{i}" for i in range(36)]}, "'z' has 36 levels in 36 rows"),
+        ("y ~ z", {"z": ["South", "SOUTH", "East"] * 12}, "'z' has both 'SOUTH' and 'South'"),
+        ("y ~ z", {"z": ["caf\xe9", "cafe\u0301."] * 18}, "'z' has both"),
         ("y ~ z", {"z": "a"}, "'z' has only the level 'a'"),
         ("y ~ z", {"z": 2.5}, "'z' is constant at 2.5"),
         ("y ~ 0 + z", {"z": 0}, "'z' is constant at 0"),
@@ -197,6 +199,11 @@ def test_missing_values_are_counted_or_dropped(table):
 def test_bad_data_are_named(formula, columns, message, table):
     with pytest.raises(DataError, match=message):
         linear(formula, table.assign(**columns))
+
+
+def test_levels_that_differ_in_case_can_be_declared(table):
+    made = linear("y ~ C(z)", table.assign(z=["aa", "Aa", "AA"] * 12))
+    assert made.columns == ("Intercept", "C(z)[T.Aa]", "C(z)[T.aa]")
 
 
 def test_numeric_looking_labels_can_be_declared(table):
