@@ -1,0 +1,46 @@
+"""The Bayes factor between two fits."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from bayeslearn.comparison.rules import Entrant, admit
+from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class BayesFactor:
+    """The natural log of a ratio of evidences, with its standard error."""
+
+    log: float
+    se: float
+    problems: tuple[str, ...] = ()
+
+    @property
+    def reliable(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        verdict = "" if self.reliable else ". Unreliable: " + " ".join(self.problems)
+        return f"log Bayes factor {self.log:.4f} ± {self.se:.4f}{verdict}"
+
+
+def bayes_factor(a: Any, b: Any, *, se: float = 0.01, shared: Collection[str] = ()) -> BayesFactor:
+    """The evidence of fit `a` over that of fit `b`: a positive `log` favours `a`.
+
+    Args:
+        a, b: Fits to the same data, or their DataTrees.
+        se: The standard error wanted of each log evidence.
+        shared: Improper sites that both models have with the same meaning, so that they cancel.
+    """
+    first, second = (_evidence(e, se) for e in admit({"a": a, "b": b}, shared).values())
+    problems = tuple(dict.fromkeys(first.problems + second.problems))
+    return BayesFactor(first.log - second.log, math.hypot(first.se, second.se), problems)
+
+
+def _evidence(entrant: Entrant, se: float) -> Evidence:
+    if isinstance(entrant, Fit):
+        return entrant.evidence(se=se, shared=list(entrant.unnormalised))
+    return entrant.evidence

@@ -1,0 +1,65 @@
+"""When the evidences of several fits may be compared at all."""
+
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.results import standing
+from bayeslearn.results.fit import Fit
+from bayeslearn.results.observations import Fingerprint
+from bayeslearn.results.standing import Standing
+
+type Entrant = Fit | Standing
+
+
+def admit(fits: Mapping[str, Any], shared: Collection[str]) -> dict[str, Entrant]:
+    """Check fits or DataTrees against each other, before any evidence is worked out."""
+    entrants = {name: _entrant(name, fit) for name, fit in fits.items()}
+    shared = standing.names(shared)
+    for (first, a), (second, b) in itertools.combinations(entrants.items(), 2):
+        if reason := _data_difference(a.fingerprint, b.fingerprint):
+            raise DataError(f"{first!r} and {second!r} were not fitted to the same data: {reason}")
+    for name, entrant in entrants.items():
+        try:
+            standing.require_normalised(entrant.unnormalised, shared)
+        except ModelError as refusal:
+            raise ModelError(f"{name!r} cannot be compared. {refusal}") from None
+    for (first, a), (second, b) in itertools.permutations(entrants.items(), 2):
+        for site, part in a.unnormalised.items():
+            if b.unnormalised.get(site) != part:
+                raise ModelError(
+                    f"In {first!r}, {site!r} {part.cause}, and {second!r} has no such part to "
+                    "cancel its unknown constant. Give both the same prior there, or proper ones."
+                )
+    if stray := shared.difference(*(entrant.unnormalised for entrant in entrants.values())):
+        raise ModelError(f"shared names {quoted(sorted(stray))}, which is not an improper site.")
+    return entrants
+
+
+def _entrant(name: str, fit: Any) -> Entrant:
+    entrant = fit if isinstance(fit, Fit) else standing.from_attrs(getattr(fit, "attrs", {}))
+    if entrant is None:
+        raise ModelError(
+            f"{name!r} is a {type(fit).__name__}, not a fit or a fit's idata. "
+            "Wrap a NumPyro run with bl.from_numpyro."
+        )
+    return entrant
+
+
+def _data_difference(a: Fingerprint, b: Fingerprint) -> str:
+    counts = a.continuous + a.discrete, b.continuous + b.discrete
+    if counts[0] != counts[1]:
+        return f"one has {counts[0]} observed values and the other {counts[1]}."
+    if a.dropped and b.dropped and a.dropped != b.dropped:
+        return "they dropped different rows. Drop the incomplete rows once, before both fits."
+    if a.joined != b.joined and a.by_site != b.by_site:
+        if a.unordered == b.unordered:
+            return "the observed values are in a different order. Give both the same rows in order."
+        return (
+            "the observed values differ. A transformed response, such as log(y), is different "
+            "data: put the transform in the distribution, as LogNormal does."
+        )
+    if a.discrete != b.discrete:
+        return "one gives them a probability mass and the other a density, which has other units."
+    return ""

@@ -1,0 +1,161 @@
+"""Warp-III bridge sampling (Meng and Schilling 2002), with Meng and Wong's (1996) optimal bridge.
+
+The posterior is shifted, scaled and symmetrised until it resembles a standard normal. The error
+follows Fruehwirth-Schnatter (2004), with the draws' autocorrelation allowed for.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.diagnostics import ess_mean
+from bayeslearn.evidence.estimate import Evidence
+
+type LogDensity = Callable[[np.ndarray], np.ndarray]
+
+_MOST_DRAWS = 400_000
+_MOST_WORK = 4e11
+_VALUES_PER_ROUND = 2**22
+_MARGIN = 1.4  # on the number of draws that a pilot asks for, since its own error is uncertain
+_FEWEST_CARRYING = 100
+
+
+class Draws(NamedTuple):
+    positions: np.ndarray  # (chain, draw, size)
+    log_density: np.ndarray  # (chain, draw)
+
+
+class Warp(NamedTuple):
+    """`centre + factor @ z` carries a standard normal `z` to near the posterior."""
+
+    centre: np.ndarray
+    factor: np.ndarray  # a matrix, or its diagonal
+
+    @property
+    def log_volume(self) -> float:
+        diagonal = self.factor.ndim == 1
+        return float(np.log(self.factor).sum() if diagonal else np.linalg.slogdet(self.factor)[1])
+
+    def log_normal(self, positions: np.ndarray) -> np.ndarray:
+        """The log density of the warped normal at each row."""
+        offsets = positions - self.centre
+        diagonal = self.factor.ndim == 1
+        z = offsets / self.factor if diagonal else np.linalg.solve(self.factor, offsets.T).T
+        return -(np.sum(z**2, axis=1) + z.shape[1] * np.log(2 * np.pi)) / 2 - self.log_volume
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        z = rng.standard_normal((count, len(self.centre)))
+        return self.centre + (z * self.factor if self.factor.ndim == 1 else z @ self.factor.T)
+
+
+class _Ratios(NamedTuple):
+    """Log ratios of the symmetrised posterior to the warped normal, under draws from each."""
+
+    posterior: np.ndarray  # (chain, draw)
+    normal: np.ndarray  # (chain, draw)
+
+
+def bridge_evidence(
+    log_density: LogDensity,
+    draws: Draws,
+    more: Callable[[int], Draws] | None,
+    *,
+    se: float,
+    work_per_draw: float,
+    laplace: Sequence[Warp],
+    rng: np.random.Generator,
+) -> Evidence:
+    """Estimate from `draws`. If that misses `se`, it is the pilot that sizes a run on `more`.
+
+    Args:
+        log_density: Unnormalised, at each row of positions.
+        more: Gives so many further draws for each chain.
+        work_per_draw: What a further draw costs, which sets the budget.
+        laplace: Warps that were not fitted to the draws, to use if they suit better.
+    """
+    chains, length, size = draws.positions.shape
+    early = draws.positions[:, : length // 2]
+    late = Draws(*(field[:, length // 2 :] for field in draws))
+    warps = [*_moment_warps(early), *laplace]
+    if not warps:
+        return Evidence(np.nan, np.inf, "bridge", ("The chains did not move.",))
+    choice = int(np.argmin([_misfit(warp, late) for warp in warps]))
+    estimate = _estimate(_ratios(log_density, warps[choice], late, rng))
+    if more is None or estimate.se <= se or not np.isfinite(estimate.se):
+        return estimate
+
+    # The pilot's draws are not used again, so all of them may now shape the warp.
+    warp = [*_moment_warps(draws.positions, like=early), *laplace][choice]
+    budget = max(int(min(_MOST_DRAWS, _MOST_WORK / work_per_draw)) // chains, length)
+    rounds: list[_Ratios] = []
+    basis, done = late.log_density.shape[1], 0
+    while estimate.se > se and done < budget:
+        goal = int(min(max(_MARGIN * basis * (estimate.se / se) ** 2, length), budget))
+        while done < goal:
+            count = min(goal - done, max(_VALUES_PER_ROUND // (chains * size), 1))
+            rounds.append(_ratios(log_density, warp, more(count), rng))
+            done += count
+        estimate, basis = _estimate(_Ratios(*np.concatenate(rounds, axis=2))), done
+    return estimate
+
+
+def _moment_warps(positions: np.ndarray, like: np.ndarray | None = None) -> Iterator[Warp]:
+    """Diagonal and, given enough draws, dense. `like` decides which of them exist."""
+    rows = positions.reshape(-1, positions.shape[-1])
+    model = rows if like is None else like.reshape(-1, rows.shape[1])
+    centre = rows.mean(axis=0)
+    if np.ptp(model, axis=0).all():
+        yield Warp(centre, rows.std(axis=0))
+    if len(np.unique(model[:, 0])) > 3 * rows.shape[1] and np.ptp(model, axis=0).all():
+        # QR, because the covariance matrix itself squares the condition number.
+        yield Warp(centre, np.linalg.qr(rows - centre, mode="r").T / np.sqrt(len(rows)))
+
+
+def _misfit(warp: Warp, draws: Draws) -> float:
+    """The Kullback-Leibler divergence from the posterior, up to a constant."""
+    return float(-warp.log_normal(draws.positions.reshape(-1, len(warp.centre))).mean())
+
+
+def _ratios(log_density: LogDensity, warp: Warp, draws: Draws, rng: np.random.Generator) -> _Ratios:
+    def ratio(positions: np.ndarray, own: np.ndarray) -> np.ndarray:
+        mirrored = log_density(2 * warp.centre - positions)
+        symmetrised = np.logaddexp(own, mirrored) - np.log(2)
+        return (symmetrised - warp.log_normal(positions)).reshape(draws.log_density.shape)
+
+    positions = draws.positions.reshape(-1, len(warp.centre))
+    proposals = warp.draw(len(positions), rng)
+    return _Ratios(
+        ratio(positions, draws.log_density.ravel()), ratio(proposals, log_density(proposals))
+    )
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _estimate(ratios: _Ratios) -> Evidence:
+    def effective(series: np.ndarray) -> float:
+        # Antithetic chains can beat independent draws, but the error does not bank on it.
+        return float(np.fmin(ess_mean(series[..., None])[0], series.size))
+
+    log_odds = np.log(effective(ratios.posterior) / ratios.normal.size)
+    log_evidence = float(np.median(ratios.posterior))
+    for _ in range(1000):
+        # Each term is the chance that its draw came from the other distribution.
+        from_normal = special.expit(ratios.normal - log_evidence + log_odds)
+        from_posterior = special.expit(log_evidence - log_odds - ratios.posterior)
+        change = np.log(from_normal.mean() / from_posterior.mean()) - log_odds
+        if not np.isfinite(change):
+            return Evidence(np.nan, np.inf, "bridge", ("The posterior is too far from normal.",))
+        log_evidence += change
+        if abs(change) < 1e-10:
+            break
+    sides = [(from_normal, from_normal.size), (from_posterior, effective(from_posterior))]
+    variance = sum(terms.var() / terms.mean() ** 2 / count for terms, count in sides)
+    carrying = min(count * terms.mean() ** 2 / np.mean(terms**2) for terms, count in sides)
+    problems = []
+    if not carrying >= _FEWEST_CARRYING:
+        problems.append(
+            f"About {carrying:.0f} draws carry the whole estimate, too few to trust its error: "
+            "the posterior is far from normal, or the fit is short. Fit with more draws."
+        )
+    return Evidence(float(log_evidence), float(np.sqrt(variance)), "bridge", tuple(problems))

@@ -1,0 +1,96 @@
+"""A Fit for a run that NumPyro has already made."""
+
+from typing import Any
+
+import numpy as np
+
+from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.inference.entry import announce, choose_seed
+from bayeslearn.inference.programs import assemble, label_sites
+from bayeslearn.inference.propriety import require_proper
+from bayeslearn.inference.settings import Settings
+from bayeslearn.optimize.modes import find_peaks
+from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.starts import search_starts
+from bayeslearn.program.arguments import Program, bind_arguments
+from bayeslearn.program.target import Target, build_target
+from bayeslearn.results.fit import Fit
+from bayeslearn.results.program_fit import Chains
+from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.threads import Workers
+
+_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "num_steps": "n_steps",
+    "accept_prob": "acceptance_rate",
+}
+
+
+def from_numpyro(
+    mcmc: Any, model: Program, data: Any = None, *, seed: int | None = None, **options: Any
+) -> Fit:
+    """Wrap a finished `numpyro.infer.MCMC` run, to get its summary, evidence and predictions.
+
+    `model` and `data` are those of the run, given as for `fit`, whose options `device`, `missing`,
+    `coords` and `dims` apply too. `seed` serves the evidence and the predictions.
+    """
+    settings = Settings(seed=choose_seed(seed), **options)
+    if getattr(mcmc, "last_state", None) is None:
+        raise ModelError("from_numpyro needs a numpyro.infer.MCMC on which run() has been called.")
+    arguments = bind_arguments(model, data, settings.missing)
+    target = build_target(model, arguments, choose_device(settings.device))
+    labels = label_sites(target, settings)
+    positions = _positions(target, mcmc.get_samples(group_by_chain=True))
+    _require_same_density(target, mcmc.last_state, positions[:, -1])
+    with Workers() as workers:
+        objective = Objective(target, DENSITY, workers)
+        rng = np.random.default_rng(settings.seed)
+        peaks = find_peaks(objective, search_starts(target, positions, 1, rng))
+        require_proper(objective, positions[0, -1], peaks)
+    fields = mcmc.get_extra_fields(group_by_chain=True)
+    stats = {
+        ours: np.asarray(fields[theirs]) for theirs, ours in _STATS.items() if theirs in fields
+    }
+    method = type(mcmc.sampler).__name__.lower()
+    chains = Chains(positions, peaks, run=None)
+    return announce(assemble(target, chains, stats, [], labels, method, settings.seed))
+
+
+def _positions(target: Target, samples: Any) -> np.ndarray:
+    latents = {site.name: site.value.shape for site in target.trace.having("latent")}
+    if differing := (latents.keys() - samples.keys()) | (
+        samples.keys() - target.trace.sites.keys()
+    ):
+        raise ModelError(
+            f"The run and the program do not both have site {quoted(sorted(differing))}."
+        )
+    values = {name: np.asarray(samples[name], float) for name in latents}
+    for name, shape in latents.items():
+        chains, draws, *drawn = values[name].shape
+        if tuple(drawn) != shape:
+            raise DataError(f"Site {name!r} has shape {tuple(drawn)} in the run, but {shape} here.")
+    if draws < 4:
+        raise ModelError(f"The run has {draws} draws a chain, and needs at least 4.")
+    rows = {name: value.reshape(-1, *latents[name]) for name, value in values.items()}
+    positions = target.unconstrain(rows, np.zeros((chains * draws, target.size)))
+    if outside := list(target.owners[~np.isfinite(positions).all(axis=0)]):
+        raise DataError(
+            f"The run has draws of {str(outside[0])!r} on or beyond the edge of its support. If "
+            "that is float32 rounding, run it again after numpyro.enable_x64()."
+        )
+    return positions.reshape(chains, draws, -1)
+
+
+def _require_same_density(target: Target, last_state: Any, positions: np.ndarray) -> None:
+    """Draws from other data would give an evidence that is wrong and looks precise."""
+    if not hasattr(last_state, "potential_energy"):
+        return
+    theirs = -np.ravel(last_state.potential_energy)
+    ours = target.log_density(positions)
+    tolerance = 1e-4 if theirs.dtype == np.float32 else 1e-9
+    if not np.allclose(ours, theirs, rtol=tolerance, atol=100 * tolerance):
+        raise DataError(
+            f"The run was not made with this program and data: its last draw had log density "
+            f"{theirs[0]:.6g}, and here it has {ours[0]:.6g}."
+        )

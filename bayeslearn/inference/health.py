@@ -1,0 +1,52 @@
+"""Plain sentences on why Markov chains should not be trusted."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayeslearn.diagnostics import convergence
+
+_HIGHEST_R_HAT = 1.01
+_LEAST_ESS_PER_CHAIN = 100
+_LOWEST_BFMI = 0.3
+
+
+def chain_problems(
+    positions: np.ndarray, owners: np.ndarray, stats: Mapping[str, np.ndarray]
+) -> list[str]:
+    """Judge draws shaped (chain, draw, size), whose coordinates belong to the sites `owners`."""
+    chains, draws, size = positions.shape
+    problems = []
+    if divergences := int(np.sum(stats.get("diverging", 0))):
+        problems.append(
+            f"{divergences} of {chains * draws} trajectories diverged, so the chains may have missed "
+            "a narrow part of the posterior. Write hierarchical sites in non-centred form, or "
+            "pass method=bl.NUTS(target_accept=0.99)."
+        )
+    found = convergence(positions)
+    r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf)
+    ess = np.nan_to_num(np.minimum(found.ess_bulk, found.ess_tail))
+    # The largest of very many R-hats passes 1.01 by chance alone.
+    if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
+        problems.append(
+            f"The chains disagree about {str(owners[r_hat.argmax()])!r} (R-hat {r_hat.max():.3f}). "
+            "Take more draws; if that does not help, look for several modes or unidentified sites."
+        )
+    if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
+        problems.append(
+            f"The draws of {str(owners[ess.argmin()])!r} are worth only {ess.min():.0f} independent "
+            "ones, too few for reliable intervals. Take more draws."
+        )
+    if problems and (capped := np.mean(stats.get("reached_max_treedepth", 0))) > 0.1:
+        problems.append(f"{capped:.0%} of trajectories were cut short by max_tree_depth.")
+    if "energy" in stats and (bfmi := _bfmi(stats["energy"])) < _LOWEST_BFMI:
+        problems.append(
+            f"The chains move slowly between energy levels (BFMI {bfmi:.2f}), as in a funnel or a "
+            "very heavy tail. Write hierarchical sites in non-centred form."
+        )
+    return problems
+
+
+def _bfmi(energy: np.ndarray) -> float:
+    """Betancourt's (2016) Bayesian fraction of missing information, in the worst chain."""
+    return float(np.min(np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1)))

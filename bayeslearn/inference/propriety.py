@@ -1,0 +1,50 @@
+"""Refuse a posterior that has no finite mass, which only improper priors allow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.objective import Objective
+from bayeslearn.program.description import unnormalised
+
+# In standard deviations, or in unconstrained units: `exp` overflows past 700.
+_NEAR_AND_FAR = ((30.0, 300.0), (1e3, 1e5))
+
+
+def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[Peak]) -> None:
+    """Walk out along rays from a high point. Mass is finite only if the density dies on each."""
+    target = objective.target
+    suspects = [name for name in unnormalised(target.trace) if name in target.trace.layout]
+    if not suspects:
+        return
+    free = np.isin(target.owners, suspects)
+    position = peaks[0].position if peaks else position
+    rays = [np.eye(target.size)[free]] if free.sum() <= 1000 else []
+    rays.append((position * free)[None])  # where the climb was heading
+    if peaks and np.isfinite(peaks[0].factor).all():
+        axes, widths, _ = np.linalg.svd(peaks[0].factor)
+        rays.append(axes.T * (widths[:, None] if peaks[0].settled else 1.0))
+    directions = np.vstack(rays)
+    if peaks and peaks[0].settled:
+        directions = directions[directions.any(axis=1)]
+        lengths = peaks[0].distances(position + directions)
+        directions = directions / np.maximum(lengths, 1e-300)[:, None]
+    directions = np.vstack([directions, -directions])
+    directions = directions[directions.any(axis=1)]
+    escapes = np.ones(len(directions), bool)
+    tested = np.zeros(len(directions), bool)
+    for near, far in _NEAR_AND_FAR:
+        inner, outer = (objective.evaluate(position + r * directions).values for r in (near, far))
+        # Overflow hides what happens further out, so a ray is judged where it is last finite.
+        finite = np.isfinite(outer)
+        escapes = np.where(finite, outer > inner - 0.99 * np.log(far / near), escapes)
+        tested |= finite
+    if (escapes & tested).any():
+        ray = np.abs(directions[np.argmax(escapes & tested)])
+        sites = dict.fromkeys(target.owners[free & (ray >= ray[free].max() / 100)])
+        raise ModelError(
+            f"The posterior is improper: the prior of {quoted(sites)} is improper, and the data do "
+            "not confine it. Give it a proper prior."
+        )

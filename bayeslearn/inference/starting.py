@@ -1,0 +1,94 @@
+"""Where chains start: overdispersed about the modes that matter, or else at scattered points."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayeslearn.errors import ModelError, suggestion
+from bayeslearn.evidence.coverage import weighty
+from bayeslearn.optimize.modes import find_peaks
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.objective import Objective, Points
+from bayeslearn.optimize.starts import affordable_starts, dispersed, no_finite_start
+from bayeslearn.program.target import Target
+from bayeslearn.samplers import metric
+from bayeslearn.samplers.nuts import Start
+
+_DISPERSIONS = np.array([2, 1, 0.5, 0.1, 0])  # in standard deviations, tried in this order
+
+
+def read_init(target: Target, init: Mapping[str, ArrayLike], chains: int) -> dict[str, np.ndarray]:
+    """A user's starting values, with a row for each chain."""
+    values = {}
+    for name, value in init.items():
+        if name not in target.trace.layout:
+            hint = suggestion(name, target.trace.layout)
+            raise ModelError(f"init names {name!r}, which is not a latent site.{hint}")
+        shape = (chains, *target.trace.sites[name].value.shape)
+        own = np.ndim(value) < len(shape) or np.shape(value) == shape
+        try:
+            values[name] = np.broadcast_to(np.asarray(value if own else None, float), shape)
+        except ValueError:
+            own = False
+        if not own:
+            raise ModelError(
+                f"init for {name!r} has shape {np.shape(value)}, not {shape[1:]} or {shape}."
+            )
+    return values
+
+
+def find_start(
+    objective: Objective, init: Mapping[str, np.ndarray], chains: int, rng: np.random.Generator
+) -> tuple[Start, list[Peak]]:
+    """The chains' start, and the peaks that were found on the way."""
+    target = objective.target
+    if init:
+        given = _with_init(objective, init, rng.uniform(-1, 1, (chains, target.size)))
+    try:
+        scattered = dispersed(objective, max(affordable_starts(target), chains), rng)
+    except ModelError:
+        if not init:
+            raise
+        scattered = given
+    starts = np.vstack([scattered.positions, given.positions]) if init else scattered.positions
+    peaks = find_peaks(objective, starts)
+    modes, shares = weighty(peaks)
+    if modes:
+        chosen = np.searchsorted(np.cumsum(shares), (np.arange(chains) + 0.5) / chains)
+        points = _around(objective, [modes[index] for index in chosen], rng)
+        first_metric = metric.from_factor(modes[0].factor)
+    else:
+        # A few steps leave the far tails, and are too few to fall deep into a funnel.
+        points = objective.climb(scattered.positions[:chains], evaluations=10)
+        steepness = np.abs(points.gradients).mean(axis=0)
+        first_metric = metric.diagonal(1 / np.sqrt(np.maximum(steepness, 1)))
+    if init:
+        points = (
+            given
+            if init.keys() == target.trace.layout.keys()
+            else _with_init(objective, init, points.positions)
+        )
+    return Start(*points, first_metric), peaks
+
+
+def _around(objective: Objective, modes: Sequence[Peak], rng: np.random.Generator) -> Points:
+    """A point near each mode, as far out as the Laplace approximation still roughly holds."""
+    size = objective.target.size
+    offsets = np.array([mode.factor @ rng.standard_normal(size) for mode in modes])
+    centres = np.array([mode.position for mode in modes])
+    trials = objective.evaluate((centres + _DISPERSIONS[:, None, None] * offsets).reshape(-1, size))
+    drops = [mode.value for mode in modes] - trials.values.reshape(-1, len(modes))
+    widest = np.argmax(drops < 10 * size + 30, axis=0)
+    return trials.take(widest * len(modes) + np.arange(len(modes)))
+
+
+def _with_init(objective: Objective, init: Mapping[str, np.ndarray], others: np.ndarray) -> Points:
+    target = objective.target
+    positions = target.unconstrain(init, others)
+    if outside := list(target.owners[~np.isfinite(positions).all(axis=0)]):
+        raise ModelError(f"init for {str(outside[0])!r} is not inside that site's support.")
+    points = objective.evaluate(positions)
+    if not np.isfinite(points.values).all():
+        raise no_finite_start(target, positions[~np.isfinite(points.values)])
+    return points

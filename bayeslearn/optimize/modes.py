@@ -1,0 +1,71 @@
+"""The distinct peaks of an objective, from many starts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak, curvature, polish
+from bayeslearn.optimize.objective import Objective, Points
+
+_MOST_POLISHED = 12
+_MOST_FAILURES = 2
+
+
+def find_peaks(objective: Objective, starts: np.ndarray, known: Sequence[Peak] = ()) -> list[Peak]:
+    """The `known` peaks and any new ones, highest first. Empty if there are too many parameters."""
+    if objective.target.size > MOST_PARAMETERS:
+        return []
+    ends = objective.climb(starts)
+    ends = ends.take(np.argsort(-ends.values)[: np.isfinite(ends.values).sum()])
+    peaks = list(known)
+    for peak in peaks:
+        ends = _elsewhere(objective, ends, peak)
+    failures = 0
+    for _ in range(_MOST_POLISHED):
+        # A low peak may be wide, but not by more than this in every direction.
+        floor = max((p.value for p in peaks if p.settled), default=-np.inf)
+        floor -= 30 + 10 * objective.target.size
+        if not len(ends.values) or ends.values[0] < floor or failures == _MOST_FAILURES:
+            break
+        peak = polish(objective, ends.positions[0])
+        failures += not peak.settled
+        ends = _elsewhere(objective, ends.take(slice(1, None)), peak)
+        if all(not p.settled or p.distances(peak.position[None])[0] > 1 for p in peaks):
+            peaks.append(peak)
+    return sorted(peaks, key=lambda peak: -peak.value)
+
+
+def find_maximum(objective: Objective, starts: np.ndarray, what: str) -> Peak:
+    """The global maximum, to full precision. Refuses one that is not interior and identified."""
+    target = objective.target
+    peaks = find_peaks(objective, starts)
+    if not peaks:
+        raise ModelError(
+            f"The {what} is sought for at most {MOST_PARAMETERS} parameters, not {target.size}."
+        )
+    peak = polish(objective, peaks[0].position, peaks[0].factor, tolerance=1e-13)
+    # On a plateau or a curved ridge, the curvature vanishes as the stencil shrinks.
+    hessian = curvature(objective, peak.position, peak.factor, stencil=0.01)
+    if not (peak.settled and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0.2):
+        widths = np.nan_to_num(np.abs(peak.factor).max(axis=1), nan=np.inf)
+        loose = dict.fromkeys(target.owners[widths >= widths.max() / 10])
+        raise ModelError(
+            f"The {what} is not a single interior point: {quoted(loose)} runs to a boundary or is "
+            "not identified, as with separated classes, aliased columns or a hierarchical model."
+        )
+    return peak
+
+
+def _elsewhere(objective: Objective, ends: Points, peak: Peak) -> Points:
+    """The ends that are not plainly on this peak: not near it, nor on a slope that leads to it."""
+    if not peak.settled or not len(ends.values):
+        return ends
+    ends = ends.take(~(peak.distances(ends.positions) < 1))
+    if not len(ends.values):
+        return ends
+    fractions = np.array([0.001, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85])[:, None, None]
+    path = ends.positions + fractions * (peak.position - ends.positions)
+    heights = objective.evaluate(path.reshape(-1, path.shape[-1])).values.reshape(path.shape[:2])
+    heights = np.vstack([ends.values, heights, np.full(len(ends.values), peak.value)])
+    return ends.take((heights[1:] < heights[:-1] - 1e-3).any(axis=0))

@@ -1,0 +1,88 @@
+"""Settle on a peak and measure its curvature, in coordinates that each step whitens further.
+
+Only a square root of the covariance is ever formed, so a posterior whose Hessian has a condition
+number of 1e32, as with a predictor near 1e8, is within reach of float64.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeslearn.optimize.objective import Objective
+
+MOST_PARAMETERS = 500  # the Hessian is dense
+
+# Differencing over a quarter of a standard deviation sees through kinks, such as a Laplace prior's.
+_STENCIL = 0.25
+_LENGTHS = np.array([4, 2, 1, 0.5, 0.25, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6])
+
+
+class Peak(NamedTuple):
+    """A local maximum. Its Laplace approximation is `position + factor @ N(0, I)`.
+
+    If it has not `settled`, the search found no smooth interior maximum and stopped here.
+    """
+
+    position: np.ndarray
+    value: float
+    factor: np.ndarray
+    settled: bool
+
+    @property
+    def log_mass(self) -> float:
+        volume = np.linalg.slogdet(self.factor)[1] + len(self.position) * np.log(2 * np.pi) / 2
+        return float(self.value + volume)
+
+    def distances(self, positions: np.ndarray) -> np.ndarray:
+        """From the peak to each row, in standard deviations."""
+        with np.errstate(over="ignore"):
+            whitened = np.linalg.solve(self.factor, (positions - self.position).T)
+            return np.linalg.norm(whitened, axis=0)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def polish(
+    objective: Objective,
+    start: np.ndarray,
+    factor: np.ndarray | None = None,
+    tolerance: float = 1e-3,
+) -> Peak:
+    """Newton's method from `start`, until a step would gain less than `tolerance`."""
+    here = objective.evaluate(start[None]).take(0)
+    if factor is None:
+        factor = np.diag(0.01 * np.maximum(np.abs(start), 1))
+    stalls = 0
+    for _ in range(int(np.clip(4000 // len(start), 8, 80))):
+        hessian = curvature(objective, here.positions, factor, _STENCIL)
+        gain = 0.0
+        if not np.isfinite(hessian).all():
+            factor = factor / 10
+        else:
+            bends, axes = np.linalg.eigh(hessian)
+            usable = np.maximum(np.abs(bends), max(1e-12 * np.abs(bends).max(), 1e-8))
+            factor = factor @ (axes / np.sqrt(usable)) @ axes.T
+            slope = here.gradients @ factor
+            if slope @ slope / 2 > tolerance:
+                trials = objective.evaluate(here.positions + np.outer(_LENGTHS, factor @ slope))
+                best = trials.take(np.argmax(trials.values))
+                gain = best.values - here.values
+                here = best if gain > 0 else here
+            if gain <= tolerance and bends.min() > 1 / 3 and bends.max() < 3:
+                return Peak(here.positions, float(here.values), factor, settled=True)
+        stalls = stalls + 1 if gain <= tolerance else 0
+        if stalls > 8:
+            break
+    return Peak(here.positions, float(here.values), factor, settled=False)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def curvature(
+    objective: Objective, position: np.ndarray, factor: np.ndarray, stencil: float
+) -> np.ndarray:
+    """Minus the Hessian along the columns of `factor`, by central differences of the gradient."""
+    steps = stencil * factor.T
+    points = objective.evaluate(position + np.vstack([-steps, steps]))
+    gradients = np.where(np.isfinite(points.values)[:, None], points.gradients, np.nan)
+    behind, ahead = np.split(gradients, 2)
+    hessian = (behind - ahead) @ factor / (2 * stencil)
+    return (hessian + hessian.T) / 2

@@ -1,0 +1,123 @@
+"""A Target's density as something to maximise: its gradients, and L-BFGS from many starts."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from bayeslearn.program.function import Code, Data
+from bayeslearn.program.target import Target, Terms
+from bayeslearn.runtime.compilation import compiled
+from bayeslearn.runtime.threads import Workers
+
+# Which terms of the density count. They are arguments, so all three share one compilation.
+DENSITY = Terms(log_prior=True, log_likelihood=True, log_jacobian=True)
+POSTERIOR = Terms(log_prior=True, log_likelihood=True, log_jacobian=False)
+LIKELIHOOD = Terms(log_prior=False, log_likelihood=True, log_jacobian=False)
+
+_ROWS = 64
+_WORK_PER_CALL = 4e8  # a fraction of a second, after which Ctrl-C is heard
+
+
+class Points(NamedTuple):
+    """Positions with their values and gradients. Where either is not finite the value is -inf."""
+
+    positions: np.ndarray
+    values: np.ndarray
+    gradients: np.ndarray
+
+    def take(self, rows: Any) -> "Points":
+        return Points(*(field[rows] for field in self))
+
+
+class Objective:
+    """`DENSITY` is what samplers draw from. The other two do not depend on the parametrisation."""
+
+    def __init__(self, target: Target, terms: Terms[bool], workers: Workers) -> None:
+        self.target = target
+        self._terms = np.array(terms)
+        self._workers = workers
+        self._run = compiled(_climb_each, target.device, target.density.code)
+
+    def evaluate(self, positions: np.ndarray) -> Points:
+        return self.climb(positions, evaluations=1)
+
+    def climb(self, starts: np.ndarray, evaluations: int = 150) -> Points:
+        """Go uphill from each row of `starts`, with at most so many gradients for each."""
+        work = self.target.density.work * evaluations
+        rows = int(np.clip(_WORK_PER_CALL // work, 1, _ROWS))
+        threaded = work * len(starts) > _WORK_PER_CALL / 20
+        if threaded:
+            rows = min(rows, -(-len(starts) // 2))
+
+        def some(first: int) -> Points:
+            chosen = starts[first : first + rows]
+            padded = np.zeros((_ROWS, self.target.size))
+            padded[: len(chosen)] = chosen
+            counts = np.array([len(chosen), evaluations])
+            ends = self._run(self.target.density.data, self._terms, padded, counts)
+            return ends.take(slice(len(chosen)))
+
+        parts = (self._workers.map if threaded else map)(some, range(0, len(starts), rows))
+        positions, values, gradients = map(np.concatenate, zip(*parts, strict=True))
+        return Points(positions, values, gradients)
+
+
+class _Search(NamedTuple):
+    best: Points
+    direction: jax.Array
+    length: jax.Array
+    memory: Any
+    evaluations: jax.Array
+
+
+def _climb_each(
+    code: Code, data: Data, terms: jax.Array, starts: jax.Array, counts: jax.Array
+) -> Points:
+    rows, evaluations = counts
+
+    def value(position: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.where(terms, jnp.stack(code(data, position)), 0.0))
+
+    def climb_row(row: jax.Array, ends: Points) -> Points:
+        end = _climb(jax.value_and_grad(value), starts[row], evaluations)
+        return jax.tree.map(lambda field, entry: field.at[row].set(entry), ends, end)
+
+    blank: Any = (starts, jnp.zeros(len(starts)), starts)
+    return jax.lax.fori_loop(0, rows, climb_row, Points(*blank))
+
+
+def _climb(value_and_gradient: Any, start: Any, most: jax.Array) -> Points:
+    """L-BFGS with backtracking, in one loop: optax's own line search compiles three times slower."""
+    lbfgs = optax.scale_by_lbfgs(memory_size=8)
+
+    def attempt(search: _Search) -> _Search:
+        position = search.best.positions + search.length * search.direction
+        value, gradient = value_and_gradient(position)
+        finite = jnp.isfinite(value + jnp.sum(gradient))
+        promised = search.length * jnp.sum(search.direction * search.best.gradients)
+
+        def advance() -> _Search:
+            descent, memory = lbfgs.update(-gradient, search.memory, position)
+            # Where the density is not concave the estimated curvature can point downhill.
+            direction = descent * jnp.sign(jnp.sum(descent * gradient))
+            best = Points(position, value, gradient)
+            return _Search(best, direction, jnp.ones(()), memory, search.evaluations + 1)
+
+        def retreat() -> _Search:
+            return search._replace(length=search.length / 4, evaluations=search.evaluations + 1)
+
+        return jax.lax.cond(
+            finite & (value > search.best.values + 1e-4 * promised), advance, retreat
+        )
+
+    def worthwhile(search: _Search) -> jax.Array:
+        promised = search.length * jnp.sum(search.direction * search.best.gradients)
+        return (search.evaluations == 0) | ((search.evaluations < most) & (promised > 1e-9))
+
+    zero: Any = jnp.zeros_like(start)
+    nowhere = Points(start, np.array(-np.inf), zero)
+    first = _Search(nowhere, zero, jnp.ones(()), lbfgs.init(start), jnp.zeros((), int))
+    return jax.lax.while_loop(worthwhile, attempt, first).best

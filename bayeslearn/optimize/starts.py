@@ -1,0 +1,63 @@
+"""Dispersed starting points at which the density is finite."""
+
+import numpy as np
+
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.optimize.objective import Objective, Points
+from bayeslearn.program.target import Target
+
+_WIDENINGS = (1, 1, 0.3, 0.03, 3, 3, 10, 10, 100)
+
+
+def affordable_starts(target: Target) -> int:
+    """How many starts cost little beside sampling."""
+    return int(np.clip(4e6 // (target.density.work + 2e4), 8, 32))
+
+
+def dispersed(objective: Objective, count: int, rng: np.random.Generator) -> Points:
+    """`count` scattered points. Where the density is zero, narrower and wider clouds are tried."""
+    target = objective.target
+    found: list[Points] = []
+    for widening in _WIDENINGS:
+        points = objective.evaluate(_scatter(target, count, widening, rng))
+        found.append(points.take(np.isfinite(points.values)))
+        if sum(len(part.values) for part in found) >= count / 2:
+            break
+    finite = Points(*map(np.concatenate, zip(*found, strict=True)))
+    if not len(finite.values):
+        raise no_finite_start(target, _scatter(target, count, 1, rng))
+    return finite.take(np.arange(count) % len(finite.values))
+
+
+def search_starts(
+    target: Target, positions: np.ndarray, effort: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Starts for a search after sampling: some draws, and points across and beyond the prior."""
+    count = effort * affordable_starts(target)
+    draws = rng.choice(positions.reshape(-1, target.size), count // 4)
+    return np.vstack([draws, *(_scatter(target, count // 2, width, rng) for width in (1, 3))])
+
+
+def _scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
+    """The first quarter lie about the origin, which suits vague priors, the rest across the prior."""
+    centre, spread = target.prior_range
+    noise = widening * rng.standard_normal((count, target.size))
+    return np.where(np.arange(count)[:, None] < count / 4, noise, centre + spread * noise)
+
+
+def no_finite_start(target: Target, positions: np.ndarray) -> ModelError:
+    """The error for positions that cannot start a search, naming the sites that are to blame."""
+    terms = {name: site.total for name, site in target.trace.sites.items() if site.total}
+    failures = {n: np.sum(~np.isfinite(x)) for n, x in target.compute(terms, positions).items()}
+    if most := max(failures.values()):
+        worst = [name for name, count in failures.items() if count == most]
+        return ModelError(
+            f"There is no finite starting point: the log density of site {quoted(worst)} is "
+            "infinite or NaN wherever it was tried. Check that its parameters stay valid (a scale "
+            "must be positive) and can produce its data, or pass method=bl.NUTS(init={...})."
+        )
+    return ModelError(
+        "There is no finite starting point: the log density is finite but its gradient is not, at "
+        f"site {quoted(target.sites_without_gradient(positions[0]))}. A common cause is jnp.where "
+        "with a NaN, or the square root or log of zero, in the branch that is not taken."
+    )

@@ -1,0 +1,148 @@
+"""Faults that JAX would turn into a silent wrong number, found before anything compiles."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from jax.lax import GatherScatterMode
+
+from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.program.arguments import Arguments, where
+from bayeslearn.program.graph import Node, datum, inline, upstream, value_of
+from bayeslearn.program.sites import Site, Trace, included, require_supported
+
+# Constants that these consume are used as numbers. Elsewhere a NaN may be a placeholder that
+# `where` or `.at[].set` replaces, and an infinity may be a bound.
+_ARITHMETIC = {"add", "sub", "mul", "div", "dot_general", "pow", "scan", "custom_jvp_call"}
+
+
+def check_trace(trace: Trace, arguments: Arguments) -> None:
+    _require_response(trace, arguments)
+    if not trace.position.size:
+        raise ModelError("The program has no latent site to fit: every numpyro.sample is observed.")
+    for site in trace.having("observed"):
+        _check_observations(site)
+    terms = {name: site.total or site.value for name, site in trace.sites.items()}
+    check_operands(terms, arguments.values)
+
+
+def check_operands(sites: Mapping[str, Node], arguments: Mapping[str, Any]) -> None:
+    """Refuse out-of-range indices, and non-finite data, on the way to any of these nodes."""
+    seen: set[Node] = set()
+    for name, output in sites.items():
+        fresh = [node for node in upstream([output], stop=seen, data=True) if node not in seen]
+        seen.update(fresh)
+        for index, length in _stray_indices(fresh):
+            raise DataError(
+                f"Site {name!r} uses index {index}{_source(index, arguments)} on an axis of length "
+                f"{length}. Indices run from 0 to {length - 1}; JAX would silently use another."
+            )
+        for node in fresh:
+            if node.name in _ARITHMETIC and not node.constant:
+                _require_finite_operands(name, node)
+
+
+def _require_response(trace: Trace, arguments: Arguments) -> None:
+    """An omitted response would turn into a latent, and the fit would return the prior."""
+    unobserved = not trace.having("observed", "factor")
+    omitted = [name for name in arguments.absent if unobserved or name in trace.layout]
+    if omitted and (unobserved or _has_leaf_latent(trace, omitted)):
+        raise DataError(
+            f"The data have no {quoted(omitted)}, so the program does not observe it. Check the "
+            f"spelling, or pass {{{omitted[-1]!r}: None}} if you mean to leave it unobserved."
+        )
+
+
+def _has_leaf_latent(trace: Trace, names: Iterable[str]) -> bool:
+    """Whether no other site depends on one of these latents, as none does on a response."""
+    for name in names:
+        others = [site.total for site in trace.sites.values() if site.total and site.name != name]
+        if trace.sites[name].value not in upstream(others):
+            return True
+    return False
+
+
+def _check_observations(site: Site) -> None:
+    if not site.value.constant or (site.mask and not site.mask.constant):
+        return
+    values, counted = value_of(site.value), included(site)
+    event_axes = tuple(range(values.ndim - site.event_dim, values.ndim))
+    broken = ~np.isfinite(values).all(axis=event_axes) & counted
+    if broken.any():
+        raise DataError(f"Site {site.name!r} observes NaN or infinity{where(broken)}.")
+    if site.supported and site.supported.constant:
+        require_supported(site.name, site.family, values, value_of(site.supported) | ~counted)
+
+
+def _require_finite_operands(name: str, node: Node) -> None:
+    for operand in node.inputs:
+        if operand.constant and operand.dtype.kind == "f" and operand.size > 1:
+            broken = ~np.isfinite(value_of(operand))
+            if broken.any() and not np.isinf(value_of(operand)).all():
+                raise DataError(
+                    f"Site {name!r} depends on data that are NaN or infinite{where(broken)}. "
+                    "Look at the globals that the program reads and at its transforms, such as "
+                    "the log of a value that is not positive."
+                )
+
+
+def _stray_indices(nodes: Iterable[Node]) -> Iterator[tuple[int, int]]:
+    """Each constant index that falls outside its axis, with that axis's length."""
+    for node in nodes:
+        if node.name == "scan":
+            for body in _extreme_steps(node):
+                yield from _stray_indices(upstream(body, data=True))
+        for indices, length, window in _indexings(node):
+            stray = indices[(indices < 0) | (indices > length - window)]
+            if stray.size:
+                # JAX has already added the length to a negative index.
+                yield int(stray[0] - (length if stray[0] < 0 else 0)), length
+
+
+def _indexings(node: Node) -> Iterator[tuple[np.ndarray, int, int]]:
+    """The constant starting indices of an operation, with each axis's length and window."""
+    if node.name == "dynamic_slice":
+        array, *starts = node.inputs
+        for start, *sizes in zip(starts, array.shape, node.params["slice_sizes"], strict=True):
+            if start.constant:
+                yield value_of(start).ravel(), *sizes
+    elif node.name == "gather" or node.name.startswith("scatter"):
+        array, indices = node.inputs[:2]
+        if not indices.constant or node.params["mode"] == GatherScatterMode.CLIP:
+            return
+        numbers = node.params["dimension_numbers"]
+        gathers = node.name == "gather"
+        axes = numbers.start_index_map if gathers else numbers.scatter_dims_to_operand_dims
+        for column, axis in enumerate(axes):
+            window = node.params["slice_sizes"][axis] if gathers else 1
+            yield value_of(indices)[..., column].ravel(), array.shape[axis], window
+
+
+def _extreme_steps(scan: Node) -> Iterator[list[Node]]:
+    """The body of a scan, at the steps where its integer inputs are least and greatest."""
+    body = scan.params["jaxpr"]
+    pairs = list(zip(scan.inputs, body.jaxpr.invars, strict=True))
+    scanned = [node for node, var in pairs if len(node.shape) > var.aval.ndim]
+    steps = {
+        np.unravel_index(extreme(value_of(node)), node.shape)[0]
+        for node in scanned
+        if node.constant and node.dtype.kind in "iu" and node.size
+        for extreme in (np.argmin, np.argmax)
+    }
+    for step in steps:
+        inputs = [
+            datum(value_of(node)[step])
+            if node in scanned and node.constant
+            else Node(var.aval.shape, var.aval.dtype)
+            for node, var in pairs
+        ]
+        yield inline(body, inputs)
+
+
+def _source(index: int, arguments: Mapping[str, Any]) -> str:
+    suspects = [
+        name
+        for name, value in arguments.items()
+        if isinstance(value, np.ndarray) and value.dtype.kind == "i" and (value == index).any()
+    ]
+    return f" (found in argument {quoted(suspects)})" if suspects else ""

@@ -1,0 +1,181 @@
+"""A graph as a JAX function: its code, which is the compile cache's key, apart from its data."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from bayeslearn.program.graph import Node, Operation, bind, evaluate, upstream
+from bayeslearn.runtime.compilation import compiled
+from bayeslearn.runtime.devices import Device, computing_on
+
+type Data = Mapping[str, Any]
+
+# Derivative rules are new closures on every trace. The function that they belong to is in the key.
+_DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_VALUES_PER_BATCH = 2**21
+
+
+class _Load(NamedTuple):
+    """Where a constant is in the data. Scalars of one type share an array, to be one argument."""
+
+    array: str
+    index: int | None
+    shape: tuple[int, ...]
+
+    def __call__(self, data: Data) -> jax.Array:
+        if self.index is None:
+            return data[self.array]
+        item = jax.lax.index_in_dim(data[self.array], self.index, keepdims=False)
+        return jax.lax.broadcast(item, self.shape)
+
+
+class _Step(NamedTuple):
+    op: Operation
+    operands: tuple[int, ...]
+    params: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """The operations of a graph, without its numbers. Equal code shares one compilation."""
+
+    loads: tuple[_Load, ...]
+    steps: tuple[_Step, ...]
+    outputs: tuple[int, ...]
+    structure: Any
+    key: Hashable = field(repr=False)
+
+    def __call__(self, data: Data, *inputs: Any) -> Any:
+        slots = [*jax.tree.leaves(inputs), *(load(data) for load in self.loads)]
+        for op, operands, params in self.steps:
+            slots.append(bind(op, [slots[slot] for slot in operands], params))
+        return jax.tree.unflatten(self.structure, [slots[slot] for slot in self.outputs])
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Code) and self.key == other.key
+
+
+class Function:
+    """The part of a graph between `inputs` and a pytree of `outputs`.
+
+    Attributes:
+        code: Called as `code(data, *inputs)` under JAX's transformations.
+        work: Roughly how many numbers one evaluation touches.
+    """
+
+    def __init__(self, inputs: Sequence[Node], outputs: Any, device: Device) -> None:
+        leaves, structure = jax.tree.flatten(outputs)
+        given = set(inputs)
+        needed = [node for node in upstream(leaves, stop=given) if node not in given]
+        constants = [node for node in needed if node.constant]
+        computed = [node for node in needed if not node.constant]
+        slots = {node: slot for slot, node in enumerate([*inputs, *constants, *computed])}
+        loads, self._arrays = _pack(evaluate(constants))
+        steps = tuple(
+            _Step(node.op, tuple(slots[operand] for operand in node.inputs), node.params)  # type: ignore[arg-type]
+            for node in computed
+        )
+        results = tuple(slots[node] for node in leaves)
+        key = (
+            tuple((node.shape, node.dtype) for node in [*inputs, *constants]),
+            loads,
+            tuple((op, operands, _frozen_params(params)) for op, operands, params in steps),
+            results,
+            structure,
+        )
+        self.code = Code(loads, steps, results, structure, key)
+        self.device = device
+        self.work = sum(node.size * node.params.get("length", 1) + 4 for node in needed)
+        self._width = max((node.size for node in [*inputs, *computed, *leaves]), default=1)
+
+    @cached_property
+    def data(self) -> Data:
+        """The graph's constants, on the device."""
+        with computing_on(self.device):
+            return jax.device_put(self._arrays, self.device)
+
+    def same_as(self, other: "Function") -> bool:
+        return self.code == other.code and all(
+            np.allclose(array, other._arrays[name], rtol=1e-9, atol=0, equal_nan=True)
+            for name, array in self._arrays.items()
+        )
+
+    def map(self, *inputs: Any) -> Any:
+        """Evaluate at each row of the inputs, in batches of one size, so that it compiles once."""
+        size = min(max(_VALUES_PER_BATCH // (8 * max(self._width, 1)), 1), 1024)
+        run = compiled(_batched, self.device, self.code)
+        count = len(jax.tree.leaves(inputs)[0])
+        results: list[np.ndarray] = []
+        for first in range(0, count, size):
+            rows = np.minimum(np.arange(first, first + size), count - 1)
+            batch = jax.tree.leaves(run(self.data, *jax.tree.map(lambda x: x[rows], inputs)))  # noqa: B023
+            results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in batch]
+            for result, part in zip(results, batch, strict=True):
+                result[first : first + size] = part[: count - first]
+        return jax.tree.unflatten(self.code.structure, results)
+
+
+def _batched(code: Code, data: Data, *inputs: Any) -> Any:
+    return jax.vmap(lambda *row: code(data, *row))(*inputs)
+
+
+def _pack(values: Sequence[np.ndarray]) -> tuple[tuple[_Load, ...], dict[str, np.ndarray]]:
+    arrays: dict[str, Any] = {}
+    loads = []
+    for value in values:
+        if value.size == 1 or (value.size and not any(value.strides)):
+            scalars = arrays.setdefault(value.dtype.name, [])
+            loads.append(_Load(value.dtype.name, len(scalars), value.shape))
+            scalars.append(value.flat[0])
+        else:
+            loads.append(_Load(f"array{len(loads)}", None, value.shape))
+            arrays[loads[-1].array] = value
+    return tuple(loads), {name: np.asarray(array, order="C") for name, array in arrays.items()}
+
+
+def _frozen_params(params: Mapping[str, Any]) -> Hashable:
+    return tuple(_frozen(value) for name, value in params.items() if name not in _DERIVATIVE_RULES)
+
+
+def _frozen(value: Any) -> Hashable:
+    """A parameter of a primitive, in a form that is equal between traces of one program."""
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return _frozen_jaxpr(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_frozen, value))
+    if isinstance(value, float | np.ndarray | jax.Array):
+        array = np.asarray(value)
+        return array.shape, array.dtype, array.tobytes()
+    return value
+
+
+def _frozen_jaxpr(closed: Any) -> Hashable:
+    jaxpr = getattr(closed, "jaxpr", closed)
+    variables = [*jaxpr.constvars, *jaxpr.invars]
+    variables += [var for equation in jaxpr.eqns for var in equation.outvars]
+    numbers = {var: number for number, var in enumerate(variables)}
+
+    def atoms(some: Sequence[Any]) -> Hashable:
+        return tuple(
+            _frozen(np.asarray(atom.val)) if isinstance(atom, Literal) else numbers[atom]
+            for atom in some
+        )
+
+    return (
+        _frozen(getattr(closed, "consts", ())),
+        tuple(var.aval for var in jaxpr.invars),
+        tuple((eqn.primitive, atoms(eqn.invars), _frozen_params(eqn.params)) for eqn in jaxpr.eqns),
+        atoms(jaxpr.outvars),
+    )

@@ -1,0 +1,157 @@
+"""JAX's common primitives in NumPy, so that data-only terms need no compiling."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+type Rule = Callable[..., Any]
+
+
+def _elementwise(function: Rule) -> Rule:
+    return lambda *operands, **_: function(*operands)
+
+
+def _reduction(function: Rule) -> Rule:
+    return lambda x, *, axes, **_: function(x, axis=tuple(axes))
+
+
+def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return x / y if x.dtype.kind in "fc" else (x - np.fmod(x, y)) // y
+
+
+def _select(which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
+    return np.where(which, *cases[::-1]) if which.dtype == bool else np.choose(which, cases)
+
+
+def _broadcast(x: np.ndarray, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
+    sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
+    return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
+
+
+def _iota(*, shape: Any, dimension: int, **_: Any) -> np.ndarray:
+    return _broadcast(np.arange(shape[dimension]), shape=shape, broadcast_dimensions=[dimension])
+
+
+def _slice(x: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+
+
+def _dynamic_slice(x: np.ndarray, *starts: np.ndarray, slice_sizes: Any) -> np.ndarray:
+    first = np.clip(starts, 0, np.subtract(x.shape, slice_sizes))
+    return x[tuple(map(slice, first, first + slice_sizes))]
+
+
+def _dot(x: np.ndarray, y: np.ndarray, *, dimension_numbers: Any, **_: Any) -> np.ndarray:
+    (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
+    if not x_batch:
+        return np.tensordot(x, y, (x_summed, y_summed))
+    paired = dict(zip([*y_summed, *y_batch], [*x_summed, *x_batch], strict=True))
+    y_axes = [paired.get(axis, x.ndim + axis) for axis in range(y.ndim)]
+    x_free = [axis for axis in range(x.ndim) if axis not in paired.values()]
+    y_free = [axis for axis in y_axes if axis >= x.ndim]
+    return np.einsum(x, list(range(x.ndim)), y, y_axes, [*x_batch, *x_free, *y_free])
+
+
+def _gather(
+    x: np.ndarray,
+    indices: np.ndarray,
+    *,
+    dimension_numbers: Any,
+    slice_sizes: Any,
+    fill_value: Any,
+    **_: Any,
+) -> np.ndarray:
+    """XLA's gather: a window of `x` at each of a batch of starting points."""
+    numbers, batch = dimension_numbers, indices.shape[:-1]
+    starts = np.zeros((x.ndim, *batch), int)
+    starts[list(numbers.start_index_map)] = np.moveaxis(indices, -1, 0)
+    pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    for axis, batch_axis in pairs:
+        starts[axis] = _iota(shape=batch, dimension=batch_axis)
+    windows = np.lib.stride_tricks.sliding_window_view(x, slice_sizes)
+    inside = np.clip(starts.T, 0, np.subtract(windows.shape[: x.ndim], 1)).T
+    picked = np.array(windows[tuple(inside)])
+    if fill_value is not None:
+        picked[(inside != starts).any(axis=0)] = fill_value
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    picked = picked.squeeze(tuple(len(batch) + axis for axis in dropped))
+    return np.moveaxis(picked, range(len(batch), picked.ndim), numbers.offset_dims)
+
+
+def _cumsum(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
+    return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
+
+
+_ELEMENTWISE: dict[str, Rule] = {
+    "abs": np.abs,
+    "add": np.add,
+    "and": np.bitwise_and,
+    "ceil": np.ceil,
+    "clamp": lambda low, x, high: np.clip(x, low, high),
+    "convert_element_type": np.asarray,
+    "copy": np.asarray,
+    "cos": np.cos,
+    "div": _divide,
+    "eq": np.equal,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "floor": np.floor,
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "is_finite": np.isfinite,
+    "le": np.less_equal,
+    "lgamma": special.gammaln,
+    "log": np.log,
+    "log1p": np.log1p,
+    "logistic": special.expit,
+    "lt": np.less,
+    "max": np.maximum,
+    "min": np.minimum,
+    "mul": np.multiply,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "not": np.invert,
+    "or": np.bitwise_or,
+    "pow": np.power,
+    "rem": np.fmod,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "select_n": _select,
+    "sign": np.sign,
+    "sin": np.sin,
+    "sqrt": np.sqrt,
+    "square": np.square,
+    "stop_gradient": np.asarray,
+    "sub": np.subtract,
+    "tanh": np.tanh,
+    "xor": np.bitwise_xor,
+}
+
+RULES: dict[str, Rule] = {
+    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
+    "cumsum": _cumsum,
+    "dot_general": _dot,
+    "dynamic_slice": _dynamic_slice,
+    "gather": _gather,
+    "integer_pow": lambda x, *, y: x**y,
+    "iota": _iota,
+    "reduce_and": _reduction(np.all),
+    "reduce_max": _reduction(np.max),
+    "reduce_min": _reduction(np.min),
+    "reduce_or": _reduction(np.any),
+    "reduce_sum": _reduction(np.sum),
+    "reshape": lambda x, *, new_sizes, dimensions, **_: (
+        x if dimensions is None else x.transpose(dimensions)
+    ).reshape(new_sizes),
+    "rev": lambda x, *, dimensions: np.flip(x, dimensions),
+    "slice": _slice,
+    "split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "squeeze": lambda x, *, dimensions: x.squeeze(dimensions),
+    "stack": lambda *parts, axis: np.stack(parts, axis),
+    "transpose": lambda x, *, permutation: x.transpose(permutation),
+}

@@ -1,0 +1,86 @@
+"""Run a NumPyro program abstractly, with our own choice of value at each site."""
+
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpyro
+from numpyro import handlers
+
+from bayeslearn.errors import DataError, ModelError
+from bayeslearn.program import graph
+from bayeslearn.program.arguments import Program
+
+type Message = dict[str, Any]
+type Choose = Callable[[Message, Callable[[Any], Any]], Any]
+
+# NumPyro's handler stack and its validation switch belong to the whole process.
+_LOCK = threading.RLock()
+_LIBRARIES = tuple(str(Path(module.__file__ or "").parent) for module in (jax, numpyro, graph))
+
+
+def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[graph.Node], Any]:
+    """`graph.capture` for a function that calls `run`."""
+    # Validation is what makes a density zero outside a support that depends on a parameter.
+    with _LOCK, jax.enable_x64(True), numpyro.validation_enabled():
+        return graph.capture(function, *examples)
+
+
+def run(program: Program, arguments: Mapping[str, Any], choose: Choose) -> dict[str, Message]:
+    """The program's sample and deterministic sites.
+
+    `choose(site, current)` gives a sample site's value, or None to leave it. Inside a `scan`,
+    `current(values)` picks this step's entry of an array for all steps.
+    """
+    try:
+        sites = handlers.trace(_Chooser(program, choose)).get_trace(**arguments)
+    except (ModelError, DataError):
+        raise
+    except Exception as error:
+        raise ModelError(_explain(error)) from error
+    return {name: s for name, s in sites.items() if s["type"] in ("sample", "deterministic")}
+
+
+def site_shape(site: Message) -> tuple[int, ...]:
+    return tuple(site["kwargs"].get("sample_shape", ())) + tuple(site["fn"].shape())
+
+
+class _Chooser(handlers.substitute):
+    def __init__(self, program: Program, choose: Choose) -> None:
+        super().__init__(program, substitute_fn=self._value)
+        self._choose = choose
+        self._backwards = False
+
+    def process_message(self, message: Message) -> None:
+        if message["type"] == "control_flow":
+            self._backwards = message["args"][-1] is True
+        if message["type"] == "plate" and message["value"] is None:
+            raise ModelError(
+                f"Plate {message['name']!r} subsamples the data, which makes the likelihood "
+                "random. Remove subsample_size."
+            )
+        super().process_message(message)
+
+    def _value(self, site: Message) -> Any:
+        if site["type"] != "sample":
+            return None
+        step = site["infer"].get("_scan_current_index")
+        if step is None:
+            return self._choose(site, lambda values: values)
+        return self._choose(site, lambda values: values[-1 - step if self._backwards else step])
+
+
+def _explain(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(_LIBRARIES) and f.line]
+    own = [f for f in own if "site-packages" not in f.filename] or own
+    place = f" at line {own[-1].lineno}, `{own[-1].line}`" if own else ""
+    if isinstance(error, jax.errors.JAXTypeError):
+        return (
+            f"The program failed{place}: it needs a concrete value of something that JAX traces. "
+            "Use jax.numpy and jnp.where on parameters, and NumPy on data that set a shape."
+        )
+    return f"The program failed{place}: {type(error).__name__}: {error}"

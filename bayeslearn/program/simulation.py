@@ -1,0 +1,108 @@
+"""Run a program forwards: new observations given the latents, or everything from the prior."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayeslearn.errors import DataError, ModelError
+from bayeslearn.program.checks import check_operands
+from bayeslearn.program.graph import Node
+from bayeslearn.program.running import Message, capture, run, site_shape
+from bayeslearn.program.sites import layers
+from bayeslearn.program.target import Target
+
+
+class Simulation(NamedTuple):
+    """Nodes by site name. The `inputs` are a key's two words, then the latents sorted by name."""
+
+    inputs: list[Node]
+    expected: dict[str, Node]
+    observations: dict[str, Node]
+    deterministic: dict[str, Node]
+
+
+def simulation(target: Target, arguments: Mapping[str, Any], from_prior: bool) -> Simulation:
+    """Trace the program on these arguments. Any observed values among them are ignored."""
+    fitted = target.trace.sites
+    shapes = {site.name: site.value.shape for site in target.trace.having("latent")}
+    responses = [site.name for site in target.trace.having("observed")]
+    same_rows = arguments is target.arguments.values
+
+    def forwards(words: jax.Array, latents: Mapping[str, jax.Array]) -> list[dict[str, Any]]:
+        def choose(site: Message, current: Callable[[Any], Any]) -> Any:
+            name = site["name"]
+            if name in fitted and fitted[name].role == "factor":
+                return None
+            if name not in shapes and name not in responses:
+                raise DataError(
+                    f"On these data the program has a site {name!r} that was not fitted."
+                )
+            if name in latents:
+                value = current(latents[name])
+                _require_same_latent(name, value.size, int(np.prod(site_shape(site))))
+                return value.reshape(site_shape(site))
+            return _draw(site, words, fitted[name].value.shape if same_rows else ())
+
+        sites = run(target.program, arguments, choose)
+        for name in [*shapes, *responses]:
+            if name not in sites:
+                raise DataError(f"On these data the program lacks its fitted site {name!r}.")
+        for name in latents:
+            _require_same_latent(name, latents[name].size, sites[name]["value"].size)
+        return [
+            {name: _expectation(sites[name]) for name in responses},
+            {name: sites[name]["value"] for name in responses},
+            {n: jnp.asarray(s["value"]) for n, s in sites.items() if s["type"] == "deterministic"},
+        ]
+
+    examples = {} if from_prior else {name: np.zeros(shape) for name, shape in shapes.items()}
+    inputs, groups = capture(forwards, np.zeros(2, np.uint32), examples)
+    check_operands(groups[0] | groups[2], arguments)
+    return Simulation(inputs, *groups)
+
+
+def _draw(site: Message, words: jax.Array, fitted_shape: tuple[int, ...]) -> jax.Array:
+    fn, step = site["fn"], site["infer"].get("_scan_current_index")
+    key = jax.random.wrap_key_data(words, impl="threefry2x32")
+    key = jax.random.fold_in(key, zlib.crc32(site["name"].encode()))
+    shape = site_shape(site)
+    if step is not None:
+        key = jax.random.fold_in(key, step)
+    else:
+        # Without a plate, only the observations say how many there are.
+        shape = np.broadcast_shapes(shape, fitted_shape)
+    if site["value"] is not None and np.size(site["value"]) > np.prod(shape):
+        shape = np.shape(site["value"])
+    try:
+        draw = fn.expand(shape[: len(shape) - fn.event_dim]).sample(key)
+    except NotImplementedError as error:
+        raise ModelError(
+            f"Site {site['name']!r} has a distribution that cannot be drawn."
+        ) from error
+    # Inside a scan the draw may be carried in place of the data, and must have their type.
+    return draw if step is None or site["value"] is None else draw.astype(site["value"].dtype)
+
+
+def _expectation(site: Message) -> jax.Array:
+    """The mean given the latents. Where NumPyro has none, the draw itself averages to it."""
+    *_, base = layers(site["fn"])
+    try:
+        mean = base.mean
+    except NotImplementedError:
+        mean = site["value"]
+    if isinstance(base, dist.CategoricalProbs | dist.CategoricalLogits):
+        mean = base.probs @ np.arange(base.probs.shape[-1])  # NumPyro gives NaN
+    return jnp.broadcast_to(mean, site["value"].shape).astype(float)
+
+
+def _require_same_latent(name: str, fitted: int, needed: int) -> None:
+    if fitted != needed:
+        raise DataError(
+            f"Site {name!r} has {fitted} fitted values, but these data need {needed}. A program "
+            "with a latent for each row or group cannot predict for rows or groups it has not seen."
+        )

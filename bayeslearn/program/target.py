@@ -1,0 +1,154 @@
+"""The Target: a posterior as a density on a flat unconstrained vector."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeslearn.errors import ModelError
+from bayeslearn.program.arguments import Arguments, Program
+from bayeslearn.program.checks import check_trace
+from bayeslearn.program.function import Function
+from bayeslearn.program.graph import Node, scalar, value_of
+from bayeslearn.program.likelihoods import summed_term
+from bayeslearn.program.running import Message, capture, run, site_shape
+from bayeslearn.program.sites import Trace, constrainer, trace, transform_of, unflatten
+from bayeslearn.runtime.devices import Device, computing_on
+
+_UNKNOWN_SPREAD = 3.0
+
+
+class Terms[T](NamedTuple):
+    """The log density of a position is their sum. All constants are included."""
+
+    log_prior: T
+    log_likelihood: T
+    log_jacobian: T
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    """A program and its data. A *position* is a vector of `size` unconstrained numbers.
+
+    Attributes:
+        density: From a position to its `Terms`.
+    """
+
+    program: Program
+    arguments: Arguments
+    trace: Trace
+    density: Function
+
+    @property
+    def size(self) -> int:
+        return self.trace.position.size
+
+    @property
+    def device(self) -> Device:
+        return self.density.device
+
+    def log_density(self, positions: np.ndarray) -> np.ndarray:
+        """At each row of `positions`. An undefined density counts as zero."""
+        with np.errstate(invalid="ignore"):
+            total = np.sum(self.density.map(positions), axis=0)
+        return np.where(total < np.inf, total, -np.inf)
+
+    def constrain(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """The latent and deterministic sites at positions shaped (..., size)."""
+        sites = self.trace.having("latent", "deterministic")
+        return self.compute({site.name: site.value for site in sites}, positions)
+
+    def compute(self, nodes: Mapping[str, Node], positions: np.ndarray) -> dict[str, np.ndarray]:
+        """Any nodes of the trace, at positions shaped (..., size)."""
+        function = Function([self.trace.position], list(nodes.values()), self.device)
+        results = function.map(positions.reshape(-1, self.size))
+        return {
+            name: result.reshape(positions.shape[:-1] + result.shape[1:])
+            for name, result in zip(nodes, results, strict=True)
+        }
+
+    def unconstrain(self, values: Mapping[str, np.ndarray], positions: np.ndarray) -> np.ndarray:
+        """`positions`, with some latents moved to these values. Both have a row for each point."""
+        layout = self.trace.layout
+
+        def move(position: jax.Array, given: Mapping[str, jax.Array]) -> jax.Array:
+            free = unflatten(position, layout)
+            otherwise = constrainer(free)
+
+            def choose(site: Message, current: Callable[[Any], Any]) -> Any:
+                if site["name"] not in given:
+                    return otherwise(site, current)
+                return current(given[site["name"]]).reshape(site_shape(site))
+
+            sites = run(self.program, self.arguments.values, choose)
+            free |= {name: transform_of(sites[name]).inv(sites[name]["value"]) for name in given}
+            return jnp.concatenate([free[name].ravel() for name in layout])
+
+        rows = {name: np.asarray(value, float) for name, value in values.items()}
+        inputs, moved = capture(move, positions[0], {name: row[0] for name, row in rows.items()})
+        return Function(inputs, moved, self.device).map(positions, rows)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The site that each coordinate of a position belongs to."""
+        layout = self.trace.layout
+        return np.repeat(list(layout), [math.prod(shape) for shape in layout.values()])
+
+    @cached_property
+    def prior_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """A centre and a spread for each coordinate, from the prior where it states them."""
+
+        def flat(node: Node | None, shape: tuple[int, ...], default: float) -> np.ndarray:
+            stated = value_of(node) if node and node.constant else np.asarray(default)
+            return np.broadcast_to(np.where(np.isfinite(stated), stated, default), shape).ravel()
+
+        sites = [(self.trace.sites[name], shape) for name, shape in self.trace.layout.items()]
+        return (
+            np.concatenate([flat(site.centre, shape, 0.0) for site, shape in sites]),
+            np.concatenate([flat(site.spread, shape, _UNKNOWN_SPREAD) for site, shape in sites]),
+        )
+
+    def sites_without_gradient(self, position: np.ndarray) -> list[str]:
+        """The sites whose term has a gradient that is not finite here. Slow: for error messages."""
+
+        def broken(term: Node) -> bool:
+            function = Function([self.trace.position], term, self.device)
+            with computing_on(self.device):
+                gradient = jax.jit(jax.grad(function.code, 1))(function.data, position)
+            return not np.isfinite(gradient).all()
+
+        return [
+            name for name, site in self.trace.sites.items() if site.total and broken(site.total)
+        ]
+
+    def require_unchanged(self) -> None:
+        """Anything that runs the program again needs it to mean what it meant when fitted."""
+        if not build_target(self.program, self.arguments, self.device).density.same_as(
+            self.density
+        ):
+            raise ModelError(
+                "The program is no longer the one that was fitted: a global that it reads has "
+                "changed. Restore the global, or fit again."
+            )
+
+
+def build_target(program: Program, arguments: Arguments, device: Device) -> Target:
+    """Trace and check a program. Nothing is compiled."""
+    traced = trace(program, arguments.values)
+    check_trace(traced, arguments)
+    latents = traced.having("latent")
+    terms = Terms(
+        scalar(_add, *map(summed_term, latents)),
+        scalar(_add, *map(summed_term, traced.having("observed", "factor"))),
+        scalar(_add, *(site.log_jacobian for site in latents if site.log_jacobian)),
+    )
+    return Target(program, arguments, traced, Function([traced.position], terms, device))
+
+
+def _add(*terms: Any) -> Any:
+    return sum(terms, np.float64(0))

@@ -1,0 +1,114 @@
+"""NUTS from start to kept draws, and onward from there whenever more are needed."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeslearn.program.target import Target
+from bayeslearn.runtime.progress import Progress
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers.metric import Metric, diagonal
+from bayeslearn.samplers.nuts_kernel import NUTSKernel, Records, State, Tuning
+from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers.runner import Runner
+from bayeslearn.samplers.warmup import warm_up
+
+_RETRY_SHRINK = 0.5
+
+
+class Start(NamedTuple):
+    """A position for each chain, with its log density and gradient, and a first metric."""
+
+    positions: np.ndarray
+    log_density: np.ndarray
+    gradients: np.ndarray
+    metric: Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Kept draws, and the frozen sampler at the end of them."""
+
+    target: Target
+    records: Records
+    state: State
+    tuning: Tuning
+    notes: tuple[str, ...] = ()
+
+    def onward(self, draws: int, rng: np.random.Generator, workers: Workers) -> "Run":
+        """The next `draws` of each chain."""
+        chains = len(self.state.position)
+        with Progress(shown=False) as progress:
+            runner = _runner(
+                self.target, self.tuning.max_tree_depth, rng.spawn(chains), workers, progress
+            )
+            state, rows = runner.advance(self.state, self.tuning, np.zeros(draws))
+        return replace(self, records=Records.read(rows), state=state, notes=())
+
+    @property
+    def stats(self) -> dict[str, np.ndarray]:
+        """ArviZ's `sample_stats`."""
+        floats = ("lp", "energy", "acceptance_rate", "step_size")
+        return {
+            **{name: getattr(self.records, name).copy() for name in floats},
+            "n_steps": self.records.n_steps.astype(int),
+            "tree_depth": self.records.tree_depth.astype(int),
+            "diverging": self.records.diverging.astype(bool),
+            "reached_max_treedepth": self.records.n_steps >= 2**self.tuning.max_tree_depth - 1,
+        }
+
+
+def sample(
+    target: Target,
+    start: Start,
+    options: NUTS,
+    draws: int,
+    rng: np.random.Generator,
+    workers: Workers,
+    progress: Progress,
+) -> Run:
+    """Warm up and draw. If trajectories diverge, discard the draws and try a smaller step, once."""
+    chains = len(start.positions)
+    runner = _runner(target, options.max_tree_depth, rng.spawn(chains), workers, progress)
+    warm = warm_up(runner, _first_state(start), start.metric, options)
+    notes = []
+    if warm.restarts:
+        notes.append(f"Warm-up restarted a chain {warm.restarts} times, from a region of no mass.")
+    progress.begin("sampling")
+    state, rows = runner.advance(warm.state, warm.tuning, np.zeros(draws))
+    if divergences := int(Records.read(rows).diverging.sum()):
+        notes.append(
+            f"A first run had {divergences} divergences, and was redone with a smaller step."
+        )
+        progress.begin("sampling again", chains * draws)
+        state = state._replace(log_step=state.log_step + np.log(_RETRY_SHRINK))
+        state, rows = runner.advance(state, warm.tuning, np.zeros(draws))
+    return Run(target, Records.read(rows), state, warm.tuning, tuple(notes))
+
+
+def precompile(target: Target, options: NUTS, chains: int, workers: Workers) -> None:
+    """Compile the sampler, so that another thread can look for a start meanwhile."""
+    zeros, metric = np.zeros((chains, target.size)), diagonal(np.ones(target.size))
+    rngs = [np.random.default_rng(0)] * chains
+    runner = _runner(target, options.max_tree_depth, rngs, workers, Progress(shown=False))
+    state = _first_state(Start(zeros, np.zeros(chains), zeros, metric))
+    runner.compile(state, Tuning(metric, 0.8, options.max_tree_depth))
+
+
+def _runner(
+    target: Target,
+    depth: int,
+    rngs: list[np.random.Generator],
+    workers: Workers,
+    progress: Progress,
+) -> Runner:
+    kernel = NUTSKernel(target.density.code, target.size, depth)
+    return Runner(kernel, target.density, rngs, workers, progress)
+
+
+def _first_state(start: Start) -> State:
+    chains, size = start.positions.shape
+    gradients = start.metric.whiten_gradient(start.gradients)
+    # The best step for a standard normal falls with the fourth root of the dimension.
+    return State(start.positions, start.log_density, gradients, np.full(chains, -np.log(size) / 4))

@@ -1,0 +1,98 @@
+"""One NUTS transition: NumPyro's tree, with momenta in the whitened space of our metric."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy
+
+from bayeslearn.program.function import Code, Data
+from bayeslearn.samplers import splitmix
+from bayeslearn.samplers.metric import Metric
+
+# A fixed step can resonate with a well-whitened posterior, so that U-turns go unnoticed.
+_JITTER = 0.1
+
+
+class State(NamedTuple):
+    position: Any
+    log_density: Any
+    gradient: Any  # of the log density, in the whitened space
+    log_step: Any
+
+
+class Tuning(NamedTuple):
+    metric: Metric
+    target_accept: float
+    max_tree_depth: int
+
+
+class Records(NamedTuple):
+    """What transitions report, shaped (chain, draw, ...). The scalars have ArviZ's names."""
+
+    positions: np.ndarray
+    gradients: np.ndarray
+    lp: np.ndarray
+    energy: np.ndarray
+    acceptance_rate: np.ndarray
+    step_size: np.ndarray
+    n_steps: np.ndarray
+    tree_depth: np.ndarray
+    diverging: np.ndarray
+
+    @classmethod
+    def read(cls, rows: np.ndarray) -> "Records":
+        scalars = len(cls._fields) - 2
+        vectors = np.split(rows[..., :-scalars], 2, axis=-1)
+        return cls(*vectors, *np.moveaxis(rows[..., -scalars:], -1, 0))
+
+
+@dataclass(frozen=True)
+class NUTSKernel:
+    code: Code
+    size: int
+    max_tree_depth: int
+
+    @property
+    def record_size(self) -> int:
+        return 2 * self.size + len(Records._fields) - 2
+
+    def noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.hstack([rng.standard_normal((count, self.size)), rng.random((count, 2))])
+
+    def step(
+        self, data: Data, tuning: Tuning, state: State, noise: jax.Array, gain: jax.Array
+    ) -> tuple[State, jax.Array, jax.Array]:
+        momentum, jitter, key = noise[:-2], noise[-2], splitmix.key_from(noise[-1])
+        potential = jax.value_and_grad(lambda position: -sum(self.code(data, position)))
+
+        def leapfrog(step: jax.Array, _: Any, point: tuple) -> tuple:
+            position, momentum, _, force = point
+            momentum = momentum - step / 2 * force
+            position = position + step * tuning.metric.colour(momentum)
+            energy, gradient = potential(position)
+            force = tuning.metric.whiten_gradient(gradient)
+            energy = jnp.where(energy > -jnp.inf, energy, jnp.inf)  # a pole must not trap the chain
+            return position, momentum - step / 2 * force, energy, force
+
+        step = jnp.exp(state.log_step)
+        tree = build_tree(
+            leapfrog,
+            euclidean_kinetic_energy,
+            (state.position, momentum, -state.log_density, -state.gradient),
+            np.ones(1),
+            step * (1 + _JITTER * (2 * jitter - 1)),
+            key,
+            max_tree_depth=(tuning.max_tree_depth, self.max_tree_depth),
+        )
+        accepted = tree.sum_accept_probs / tree.num_proposals
+        log_step = state.log_step + gain * (accepted - tuning.target_accept)
+        state = State(tree.z_proposal, -tree.z_proposal_pe, -tree.z_proposal_grad, log_step)
+        scalars = (
+            *(state.log_density, tree.z_proposal_energy, accepted, step),
+            *(tree.num_proposals, tree.depth, tree.diverging),
+        )
+        record = jnp.concatenate([state.position, state.gradient, jnp.stack(scalars)])
+        return state, record, tree.num_proposals

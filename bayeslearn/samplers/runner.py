@@ -1,0 +1,134 @@
+"""The one chain runner: a compiled block of transitions, driven from Python.
+
+On a CPU each chain has a thread. On a GPU the chains are one batch under `vmap`. A block ends when
+it has spent a budget of work, sized to a tenth of a second, so that progress shows and Ctrl-C is
+heard. The random numbers are drawn beforehand, so where blocks end has no effect on the draws.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeslearn.program.function import Data, Function
+from bayeslearn.runtime.compilation import compiled
+from bayeslearn.runtime.progress import Progress
+from bayeslearn.runtime.threads import Workers
+
+_BLOCK_SECONDS = 0.1
+_VALUES_PER_BUFFER = 2**15
+
+
+class Kernel(Protocol):
+    """A Markov transition. It is hashable, and equal kernels share one compilation."""
+
+    def noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """The random numbers of `count` transitions, a row for each."""
+
+    def step(
+        self, data: Data, tuning: Any, state: Any, noise: jax.Array, gain: jax.Array
+    ) -> tuple[Any, jax.Array, jax.Array]:
+        """The next state, a row that records it, and the number of density evaluations.
+
+        `gain` is the learning rate of anything that the kernel tunes itself. It is 0 once frozen.
+        """
+
+    @property
+    def record_size(self) -> int: ...
+
+
+class Runner:
+    """Advances chains. A state is a pytree of NumPy arrays whose first axis is the chain."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        density: Function,
+        rngs: Sequence[np.random.Generator],
+        workers: Workers,
+        progress: Progress,
+    ) -> None:
+        self.kernel, self.progress = kernel, progress
+        self._data, self._rngs, self._workers = density.data, rngs, workers
+        self._batched = batches_chains(density.device)
+        self._block = compiled(_block, density.device, kernel, self._batched)
+        self._rows = int(np.clip(_VALUES_PER_BUFFER // kernel.record_size, 16, 1024))
+        self._budget = max(int(2e7 // density.work), 1)
+
+    def advance(self, state: Any, tuning: Any, gains: np.ndarray) -> tuple[Any, np.ndarray]:
+        """One transition for each gain. Gives the last state and records (chain, draw, field)."""
+        records = np.empty((len(self._rngs), len(gains), self.kernel.record_size))
+        lanes = [slice(None)] if self._batched else range(len(self._rngs))
+
+        def drive(lane: Any) -> Any:
+            own = jax.tree.map(lambda field: field[lane], state)
+            for first in range(0, len(gains), self._rows):
+                span = slice(first, first + self._rows)
+                own = self._fill(own, tuning, gains[span], self._rngs[lane], records[lane, span])
+            return own
+
+        ends = self._workers.each(drive, lanes)
+        return ends[0] if self._batched else jax.tree.map(lambda *f: np.stack(f), *ends), records
+
+    def compile(self, state: Any, tuning: Any) -> None:
+        """Compile for arguments like these, without drawing anything."""
+        lane: Any = slice(None) if self._batched else 0
+        own = jax.tree.map(lambda field: field[lane], state)
+        noise = self._noise(self._rngs[lane], 0)
+        self._block(self._data, tuning, own, noise, np.zeros(self._rows), np.zeros(3, int))
+
+    def _fill(self, state: Any, tuning: Any, gains: np.ndarray, rngs: Any, out: np.ndarray) -> Any:
+        noise, padded = self._noise(rngs, len(gains)), np.resize(gains, self._rows)
+        done = 0
+        while done < len(gains):
+            self._workers.checkpoint()
+            began = time.perf_counter()
+            limits = np.array([done, len(gains), self._budget])
+            state, records, (reached, spent) = self._block(
+                self._data, tuning, state, noise, padded, limits
+            )
+            self._budget = int(spent * _BLOCK_SECONDS / (time.perf_counter() - began)) + 1
+            out[..., done:reached, :] = np.moveaxis(records[done:reached], 0, -2)
+            self.progress.advance(int(reached - done) * (len(rngs) if self._batched else 1))
+            done = reached
+        return state
+
+    def _noise(self, rngs: Any, count: int) -> np.ndarray:
+        if isinstance(rngs, Sequence):
+            return np.stack([self._noise(rng, count) for rng in rngs], axis=1)
+        noise = self.kernel.noise(rngs, count)
+        return np.concatenate([noise, np.zeros((self._rows - count, noise.shape[1]))])
+
+
+def batches_chains(device: Any) -> bool:
+    return bool(device.platform != "cpu")
+
+
+def _block(
+    kernel: Kernel,
+    batched: bool,
+    data: Data,
+    tuning: Any,
+    state: Any,
+    noise: jax.Array,
+    gains: jax.Array,
+    limits: jax.Array,
+) -> tuple[Any, jax.Array, jax.Array]:
+    first, last, budget = limits
+    step = jax.vmap(kernel.step, (None, None, 0, 0, None)) if batched else kernel.step
+
+    def transition(carry: tuple) -> tuple:
+        row, spent, state, records = carry
+        own, gain = (jax.lax.dynamic_index_in_dim(x, row, keepdims=False) for x in (noise, gains))
+        state, record, cost = step(data, tuning, state, own, gain)
+        records = jax.lax.dynamic_update_index_in_dim(records, record, row, 0)
+        return row + 1, spent + jnp.max(cost), state, records
+
+    blank = jnp.zeros((*noise.shape[:-1], kernel.record_size))
+    row, spent, state, records = jax.lax.while_loop(
+        lambda carry: (carry[0] < last) & (carry[1] < budget), transition, (first, 0, state, blank)
+    )
+    return state, records, jnp.stack([row, spent])

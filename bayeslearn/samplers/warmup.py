@@ -1,0 +1,144 @@
+"""NUTS warm-up: windows of draws that refine the metric until it is stable, then fix the step."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayeslearn.samplers.metric import Metric, fisher_scales
+from bayeslearn.samplers.nuts_kernel import Records, State, Tuning
+from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers.runner import Runner
+
+_WINDOWS = (10, 20, 30, 45, 65, 95, 135, 200, 300, 500)  # their sum is the cap
+_FLOOR = 2  # windows that always run
+_STEP_WINDOW = 40
+_EARLY_TREE_DEPTH = 5  # long trajectories under a poor metric teach little for their cost
+_STABLE = 0.25  # the change in any direction's log scale, beyond noise, that is not worth a window
+_TARGETS = (0.8, 0.9, 0.95)
+
+
+class Warm(NamedTuple):
+    state: State
+    tuning: Tuning
+    draws: int  # per chain
+    restarts: int
+
+
+def warm_up(runner: Runner, state: State, metric: Metric, options: NUTS) -> Warm:
+    """Tune on all chains together. Nothing that is returned adapts any further."""
+    tuning = Tuning(metric, options.target_accept or _TARGETS[0], options.max_tree_depth)
+    spent = restarts = 0
+    final = _STEP_WINDOW if options.warmup is None else min(options.warmup // 2, 3 * _STEP_WINDOW)
+    for number, length in enumerate(_windows(options.warmup, final)):
+        depth = min(_EARLY_TREE_DEPTH + number, options.max_tree_depth)
+        gains = 2.5 / (np.arange(length) + 2) ** 0.7
+        state, records = _window(runner, state, tuning._replace(max_tree_depth=depth), gains)
+        spent += length
+        # The start of a window may still be on its way to the typical set.
+        settled = Records(*(field[:, length // 4 :] for field in records))
+        state, kept = _restart_stuck_chains(state, settled, tuning.metric)
+        restarts += int(np.sum(~kept))
+        settled = Records(*(field[kept] for field in settled))
+        state, metric, change = _refine(state, settled, tuning.metric)
+        tuning = tuning._replace(metric=metric)
+        if number >= _FLOOR and options.target_accept is None and settled.diverging.any():
+            state, tuning = _more_careful(state, tuning)
+        stable = change < _STABLE and kept.all() and not _drifting(settled.lp)
+        if options.warmup is None and number + 1 >= _FLOOR and stable:
+            break
+    if final:
+        gains = np.sqrt(0.2 / (1 - tuning.target_accept)) * 2 / (np.arange(final) + 5)
+        state, records = _window(runner, state, tuning, gains)
+        log_step = np.median(np.log(records.step_size[:, final // 2 :]).mean(axis=1))
+        state = state._replace(log_step=np.full(len(state.log_step), log_step))
+    return Warm(state, tuning, spent + final, restarts)
+
+
+def _windows(warmup: int | None, final: int) -> Iterator[int]:
+    if warmup is None:
+        yield from _WINDOWS
+        return
+    left = warmup - final
+    for length in _WINDOWS:
+        if left < 2.5 * length:
+            break
+        yield length
+        left -= length
+    if left:
+        yield left
+
+
+def _window(
+    runner: Runner, state: State, tuning: Tuning, gains: np.ndarray
+) -> tuple[State, Records]:
+    runner.progress.begin("warm-up", len(gains) * len(state.position))
+    state, rows = runner.advance(state, tuning, gains)
+    return state, Records.read(rows)
+
+
+def _refine(state: State, records: Records, metric: Metric) -> tuple[State, Metric, float]:
+    """A better metric, and by how much more than noise it changes any direction's log scale."""
+    draws, gradients = (_pooled(field) for field in (records.positions, records.gradients))
+    if len(draws) < 4 or not draws.any():
+        return state, metric, np.inf
+    refined = metric.refined(draws, gradients)
+    regraded = refined.whiten_gradient(
+        metric.colour_gradient(np.vstack([state.gradient, gradients]))
+    )
+    before = _mismatch(metric.whiten(draws), gradients)
+    after = _mismatch(refined.whiten(draws), regraded[len(state.gradient) :])
+    state = state._replace(gradient=regraded[: len(state.gradient)])
+    return state, refined, float(np.log(before / after))
+
+
+def _mismatch(draws: np.ndarray, gradients: np.ndarray) -> float:
+    return float(np.sum(draws**2) * np.sum(gradients**2))
+
+
+def _pooled(field: np.ndarray) -> np.ndarray:
+    """Each chain about its own mean, so that chains in different modes still share a shape."""
+    centred = field - field.mean(axis=1, keepdims=True)
+    return centred.reshape(-1, field.shape[-1])
+
+
+def _drifting(log_density: np.ndarray) -> bool:
+    """Whether the chains still differ from each other, or from their earlier selves."""
+    half = log_density.shape[1] // 2
+    halves = np.vstack([log_density[:, :half], log_density[:, -half:]])
+    return bool(halves.mean(axis=1).std() > 1.2 * np.median(halves.std(axis=1)))
+
+
+def _restart_stuck_chains(
+    state: State, records: Records, metric: Metric
+) -> tuple[State, np.ndarray]:
+    """Move each chain whose surroundings hold negligible mass to a draw of the best chain.
+
+    Mass is height times width, since a high and narrow funnel neck may hold none of it.
+    """
+    chains, length = records.lp.shape
+    kept = np.ones(chains, bool)
+    heights = records.lp.mean(axis=1)
+    margin = 8 + 3 * np.median(records.lp.std(axis=1))
+    if length < 20 or np.ptp(heights) < margin:
+        return state, kept
+    pairs = zip(records.positions, records.gradients, strict=True)
+    widths = [fisher_scales(metric.whiten(x - x.mean(0)), g - g.mean(0)) for x, g in pairs]
+    masses = heights + np.log(widths).sum(axis=1)
+    best = np.argmax(masses)
+    kept = masses > masses[best] - margin
+    rows = np.linspace(0, length - 1, chains, endpoint=False).astype(int)
+    draws = State(
+        records.positions[best, rows],
+        records.lp[best, rows],
+        records.gradients[best, rows],
+        np.log(records.step_size[best, rows]),
+    )
+    return State(*(np.where(kept, a.T, b.T).T for a, b in zip(state, draws, strict=True))), kept
+
+
+def _more_careful(state: State, tuning: Tuning) -> tuple[State, Tuning]:
+    target = next((t for t in _TARGETS if t > tuning.target_accept), tuning.target_accept)
+    # The rejection rate goes as the square of the step.
+    shrink = np.log((1 - target) / (1 - tuning.target_accept)) / 2
+    return state._replace(log_step=state.log_step + shrink), tuning._replace(target_accept=target)
