@@ -7,6 +7,7 @@ from typing import Any
 
 from bayeslearn.errors import FitWarning
 from bayeslearn.inference.settings import Settings
+from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.results.fit import Fit
 from bayeslearn.samplers.options import NUTS
 
@@ -73,6 +74,10 @@ def announce(result: Fit) -> Fit:
 
 def _dispatch(model: Any, data: Any, settings: Settings) -> Fit:
     # Imported here because exact fits load no JAX, and programs no formula machinery.
+    if isinstance(model, ReadyMade):
+        from bayeslearn.inference.ready_made import fit_ready_made
+
+        return fit_ready_made(model, data, settings)
     from bayeslearn.inference.programs import fit_program
 
     return fit_program(model, data, settings)

@@ -1,7 +1,7 @@
 """The ready-made models. Each is a frozen description, which holds no data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,7 +61,7 @@ class Normal(ReadyMade):
 
     formula: str
     _: KW_ONLY
-    prior: Prior = priors.Flat()
+    prior: Prior = field(default_factory=priors.Flat)
     mean: float | None = None
     variance: float | None = None
     _takes = (priors.Flat, priors.Conjugate, priors.Normal, priors.CauchyEffect)
@@ -94,7 +94,7 @@ class Linear(ReadyMade):
 
     formula: str
     _: KW_ONLY
-    prior: Prior = priors.JZS()
+    prior: Prior = field(default_factory=priors.JZS)
     _takes = (priors.JZS, priors.GPrior, priors.Conjugate, priors.Flat, *_ON_COEFFICIENTS)
 
 
@@ -104,7 +104,7 @@ class Logistic(ReadyMade):
 
     formula: str
     _: KW_ONLY
-    prior: Prior = priors.UnitInformation()
+    prior: Prior = field(default_factory=priors.UnitInformation)
     _takes = (priors.UnitInformation, *_ON_COEFFICIENTS)
 
     def __post_init__(self) -> None:
@@ -127,7 +127,7 @@ class Polynomial(ReadyMade):
     formula: str
     max_degree: int = 9
     _: KW_ONLY
-    prior: Prior = priors.JZS()
+    prior: Prior = field(default_factory=priors.JZS)
     degree_prior: ArrayLike | Mapping[int, float] | None = None
     degree: int | None = None
     _takes = Linear._takes

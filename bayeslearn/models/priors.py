@@ -178,6 +178,9 @@ type Prior = (
     Flat | JZS | GPrior | CauchyEffect | Conjugate | Normal | Laplace | PerTerm | UnitInformation
 )
 
+# These are one and the same prior where there are no slopes.
+FLAT_INTERCEPT = (Flat, GPrior, JZS)
+
 
 def require_number(name: str, value: object, *, positive: bool = False) -> None:
     if not isinstance(value, Real) or not math.isfinite(value) or (positive and value <= 0):

@@ -1,0 +1,205 @@
+"""Marginals that are known exactly: finite mixtures and tabulated distributions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from bayeslearn.marginals import Interval, Marginals
+
+# Takes points and the positions of their distributions, and gives the CDF and density there.
+type Evaluate = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class StudentMixture(Marginals):
+    """Mixtures of K Student-t components, or of normal ones if `df` is infinite.
+
+    `weights` is (K,) and sums to 1. `loc` and `scale` are (..., K).
+    """
+
+    weights: np.ndarray
+    df: float
+    loc: np.ndarray
+    scale: np.ndarray
+
+    def __getitem__(self, index: int) -> "StudentMixture":
+        return replace(self, loc=self.loc[index], scale=self.scale[index])
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        # Measured from one component, so that rounding in the weights does not scale an offset.
+        centre = self.loc[..., 0] + (self.loc - self.loc[..., :1]) @ self.weights
+        return centre if self.df > 1 else np.full_like(centre, np.nan)
+
+    @property
+    def sd(self) -> np.ndarray:
+        if self.df <= 2:
+            return np.full_like(self.mean, np.inf)
+        squares = self.scale**2 / (1 - 2 / self.df) + (self.loc - self.mean[..., None]) ** 2
+        return np.sqrt(squares @ self.weights)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        shape = self.loc.shape[:-1]
+        levels = np.broadcast_to(level, shape).ravel()
+        origin = self.loc[..., self.weights.argmax()].ravel()
+        loc = self.loc.reshape(-1, len(self.weights)) - origin[:, None]
+        # A component has no width at a row of zeros.
+        scale = np.maximum(self.scale.reshape(loc.shape), 1e-100)
+
+        def evaluate(points: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            cdf, density = self._standard((points[:, None] - loc[at]) / scale[at])
+            return cdf @ self.weights, (density / scale[at]) @ self.weights
+
+        standard = special.ndtri(level) if math.isinf(self.df) else special.stdtrit(self.df, level)
+        each = loc + scale * np.broadcast_to(standard, shape).reshape(-1, 1)
+        return (origin + _invert(evaluate, levels, each, self.weights)).reshape(shape)
+
+    def _standard(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        df = self.df
+        if math.isinf(df):
+            return special.ndtr(z), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+        log_constant = -special.betaln(df / 2, 0.5) - math.log(df) / 2
+        return special.stdtr(df, z), np.exp(log_constant - (df + 1) / 2 * np.log1p(z**2 / df))
+
+
+@dataclass(frozen=True, eq=False)
+class InverseChiMixture(Marginals):
+    """One sigma, where sigma^2 is variance[k] df / chi-squared(df) with probability weights[k]."""
+
+    weights: np.ndarray
+    df: float
+    variance: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        if self.df <= 1:
+            return np.asarray(np.inf)
+        factor = math.sqrt(self.df / 2) / special.poch((self.df - 1) / 2, 0.5)
+        return np.asarray(factor * self.weights @ np.sqrt(self.variance))
+
+    @property
+    def sd(self) -> np.ndarray:
+        if self.df <= 2:
+            return np.asarray(np.inf)
+        return np.sqrt(self.weights @ self.variance / (1 - 2 / self.df) - self.mean**2)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        shape, rates = self.df / 2, self.variance * self.df / 2
+
+        def evaluate(points: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            z = rates / points[:, None] ** 2
+            density = np.exp(shape * np.log(z) - z - math.lgamma(shape)) @ self.weights
+            return special.gammaincc(shape, z) @ self.weights, 2 * density / points
+
+        each = np.sqrt(rates / special.gammainccinv(shape, level))[None]
+        return _invert(evaluate, np.ravel(level), each, self.weights).reshape(())
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated(Marginals):
+    """One scalar with known moments, whose CDF is a broken line through (values, levels)."""
+
+    values: np.ndarray
+    levels: np.ndarray
+    first_moment: float
+    second_moment: float
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.asarray(self.first_moment)
+
+    @property
+    def sd(self) -> np.ndarray:
+        if math.isinf(self.second_moment):
+            return np.asarray(np.inf)
+        return np.sqrt(self.second_moment - self.mean**2)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        return np.asarray(np.interp(np.asarray(level, float), self.levels, self.values))
+
+
+@dataclass(frozen=True, eq=False)
+class Discrete(Marginals):
+    """One scalar that takes each of some ascending values with a given probability."""
+
+    values: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.asarray(self.weights @ self.values)
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.sqrt(self.weights @ (self.values - self.mean) ** 2)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        position = np.searchsorted(np.cumsum(self.weights)[:-1], np.asarray(level, float))
+        return np.asarray(self.values[position], float)
+
+    def shortest(self, prob: float) -> Interval:
+        below = np.r_[0, np.cumsum(self.weights)]
+        mass = below[None, 1:] - below[:-1, None]
+        width = np.where(mass >= prob, self.values[None] - self.values[:, None], np.inf)
+        best = np.lexsort((-mass.ravel(), width.ravel()))[0]
+        first, last = np.unravel_index(best, mass.shape)
+        return Interval(*(np.asarray(self.values[end], float) for end in (first, last)))
+
+
+@dataclass(frozen=True, eq=False)
+class InBlocks(Marginals):
+    """A vector of marginals built a block at a time, so that memory does not grow with its size."""
+
+    size: int
+    build: Callable[[slice], Marginals]
+    block: int = 2048
+
+    def _joined(self, read: Callable[[Marginals, slice], np.ndarray]) -> np.ndarray:
+        blocks = [slice(start, start + self.block) for start in range(0, self.size, self.block)]
+        return np.concatenate([read(self.build(rows), rows) for rows in blocks], axis=-1)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self._joined(lambda part, _: part.mean)
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self._joined(lambda part, _: part.sd)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        levels = np.broadcast_to(level, self.size)
+        return self._joined(lambda part, rows: part.quantile(levels[rows]))
+
+    def shortest(self, prob: float) -> Interval:
+        return Interval(*self._joined(lambda part, _: np.array(part.shortest(prob))))
+
+
+def _invert(
+    evaluate: Evaluate, levels: np.ndarray, each: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Quantiles of mixtures, by Newton's method inside the bracket of `each` component's own."""
+    low, high, points = each.min(axis=1), each.max(axis=1), each @ weights
+    # The step that follows this test squares the error.
+    tolerance = 1e-5 * np.minimum(levels, 1 - levels)
+    at = np.flatnonzero(low < high)
+    for iteration in range(200):
+        if not at.size:
+            break
+        cdf, density = evaluate(points[at], at)
+        excess = cdf - levels[at]
+        low[at] = np.where(excess < 0, points[at], low[at])
+        high[at] = np.where(excess < 0, high[at], points[at])
+        newton = points[at] - excess / np.maximum(density, 1e-200)
+        inside = (low[at] <= newton) & (newton <= high[at])
+        close = np.abs(excess) <= tolerance[at]
+        # Newton's method can cycle between two modes, so it gets a limited number of tries.
+        trusted = inside & (close | (iteration < 12))
+        fallback = np.where(close, points[at], (low[at] + high[at]) / 2)
+        points[at] = np.where(trusted, newton, fallback)
+        at = at[~close & (np.nextafter(low[at], np.inf) < high[at])]
+    return points

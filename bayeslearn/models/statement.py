@@ -1,0 +1,83 @@
+"""What a fit says about its prior: each part in words, and which parts are improper."""
+
+from typing import Any
+
+import numpy as np
+
+from bayeslearn.evidence.estimate import Unnormalised
+from bayeslearn.models import priors
+from bayeslearn.models.descriptions import Normal
+from bayeslearn.models.regression import Regression
+from bayeslearn.tables.formulas import INTERCEPT
+
+
+def unnormalised(problem: Regression) -> dict[str, Unnormalised]:
+    """Every ready-made model uses these keys, so that like parts cancel in a Bayes factor."""
+    parts = {}
+    if problem.default_intercept and not problem.binary:
+        parts[INTERCEPT] = Unnormalised("has a flat prior", conventional=True)
+    if isinstance(problem.model.prior, priors.Flat) and problem.slopes:
+        parts["beta"] = Unnormalised("has a flat prior on slopes")
+    if problem.default_sigma and problem.noise.improper:
+        parts["sigma"] = Unnormalised("has the improper prior 1/sigma^2", conventional=True)
+    return parts
+
+
+def in_words(problem: Regression) -> dict[str, str]:
+    prior, noise = problem.model.prior, problem.noise
+    words = {}
+    if problem.default_intercept and problem.binary:
+        sd = getattr(prior, "intercept_sd", priors.LOGIT_SD)
+        words["logit at the column means"] = f"Normal(0, sd {sd:g})"
+    elif problem.default_intercept:
+        words["mu" if isinstance(problem.model, Normal) else INTERCEPT] = "flat"
+    if len(problem.columns) > problem.default_intercept:
+        words |= _coefficients(problem)
+    if isinstance(prior, priors.PerTerm):
+        words |= {term: _distribution(given) for term, given in prior.distributions.items()}
+    if problem.default_sigma:
+        proper = f"InvGamma({noise.shape:g}, {noise.rate:g})"
+        words["sigma^2"] = "1/sigma^2" if noise.improper else proper
+    return words
+
+
+def _coefficients(problem: Regression) -> dict[str, str]:
+    name = "mu" if isinstance(problem.model, Normal) else "coefficients"
+    inverse = "(Xc'Xc)^-1" if problem.basis.intercept else "(X'X)^-1"
+    match problem.model.prior:
+        case priors.Flat():
+            return {"slopes": "flat"}
+        case priors.JZS(scale):
+            g = f"InvGamma(1/2, n r^2/2), r = {scale:.4g} (JZS)"
+            return {"slopes": f"Normal(0, g sigma^2 {inverse})", "g": g}
+        case priors.GPrior(g):
+            return {"slopes": f"Normal(0, g sigma^2 {inverse}), g = {g or problem.squares.rows:g}"}
+        case priors.UnitInformation(scale):
+            return {"slopes": f"Normal(0, {scale**2:g} n {inverse})"}
+        case priors.CauchyEffect(scale, null):
+            return {f"(mu - {null:g}) / sigma": f"Cauchy(0, {scale:.4g})"}
+        case priors.Conjugate() | priors.Normal() as prior:
+            mean, root = problem.gaussian_prior()
+            sd = _numbers(np.linalg.norm(root, axis=1))
+            unit = " sigma" if isinstance(prior, priors.Conjugate) else ""
+            joint = ", correlated" if np.tril(root, -1).any() else ""
+            return {name: f"Normal({_numbers(mean)}, sd {sd}{unit}){joint}"}
+        case priors.Laplace():
+            return {"slopes": f"Laplace(0, {_numbers(problem.laplace_scale())})"}
+    return {}
+
+
+def _distribution(given: Any) -> str:
+    settings = ", ".join(
+        f"{name}={_numbers(np.ravel(vars(given)[name]))}"
+        for name in given.arg_constraints
+        if name in vars(given)
+    )
+    return f"{type(given).__name__}({settings})"
+
+
+def _numbers(values: np.ndarray) -> str:
+    if (values == values[0]).all():
+        return f"{values[0]:.4g}"
+    shown = ", ".join(f"{value:.4g}" for value in values[:6])
+    return f"[{shown}{', ...' * (len(values) > 6)}]"

@@ -1,0 +1,129 @@
+"""Fits whose posterior, evidence and predictions are known exactly. They use no JAX."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayeslearn.conjugate.averages import Average
+from bayeslearn.conjugate.directions import Affine
+from bayeslearn.conjugate.mixtures import Discrete, InBlocks
+from bayeslearn.conjugate.posterior import FixedG, Posterior
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.marginals import Marginals
+from bayeslearn.models import priors
+from bayeslearn.models.batches import EarlierBatch
+from bayeslearn.models.descriptions import Normal
+from bayeslearn.models.regression import Parameters
+from bayeslearn.results.prediction import Prediction
+from bayeslearn.results.regression_fit import POSTERIOR, PRIOR, RegressionFit
+
+# Posterior.sample or Posterior.sample_prior
+type Sampler = Callable[[Posterior, np.random.Generator, int], tuple[np.ndarray, np.ndarray]]
+
+
+def parameters(posterior: Posterior, z: np.ndarray, variance: np.ndarray | float) -> Parameters:
+    directions = posterior.directions
+    return Parameters(directions.theta(z), directions.beta(z), np.sqrt(variance))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MixtureFit(RegressionFit):
+    """One exact posterior, or an average of several. `shape` is (chains, draws)."""
+
+    shape: tuple[int, int]
+
+    @property
+    @abstractmethod
+    def _average(self) -> Average: ...
+
+    @abstractmethod
+    def _draw(self, sampler: Sampler, stream: int) -> Parameters: ...
+
+    @cached_property
+    def _sample(self) -> Parameters:
+        return self._draw(Posterior.sample, POSTERIOR)
+
+    def predict(self, new: Any = None) -> Prediction:
+        rows = self.problem.rows(new)
+        features = self.problem.basis.features(rows)
+
+        def marginals(noisy: bool) -> Marginals:
+            def build(block: slice) -> Marginals:
+                maps = [self._at(part, features[block]) for part in self._average.posteriors]
+                return self._average.linear(maps, noisy=noisy)
+
+            return InBlocks(len(rows), build)
+
+        return Prediction(
+            marginals(noisy=False),
+            lambda: self._simulate(self._sample, rows),
+            marginals(noisy=True),
+        )
+
+    def _at(self, posterior: Posterior, features: np.ndarray) -> Affine:
+        theta = posterior.directions.theta
+        mean = theta.then(features[:, : len(theta.offset)])
+        return mean._replace(offset=mean.offset + self.problem.offset)
+
+    def prior_predictive(self, new: Any = None) -> Prediction:
+        self._require_proper_prior()
+        at = self._draw(Posterior.sample_prior, PRIOR)
+        return self._drawn_prediction(at, self.problem.rows(new))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ExactFit(MixtureFit):
+    """The exact fit of `Normal`, of `Linear`, or of `Polynomial` at one degree."""
+
+    posterior: Posterior
+
+    def as_prior(self) -> priors.Conjugate:
+        """This posterior as the prior for the same model on further rows."""
+        posterior, problem = self.posterior, self.problem
+        if not isinstance(posterior, FixedG):
+            raise ModelError(
+                f"The posterior under {type(self.model.prior).__name__} is not conjugate, so it "
+                "cannot become a prior. Use Conjugate, Flat or GPrior, or fit all rows at once."
+            )
+        at, beta = posterior.given(np.log([posterior.g])), posterior.directions.beta
+        # The covariance is never formed: it has the square of its root's condition number.
+        root = np.linalg.qr((beta.matrix * np.sqrt(at.spread)).T, mode="r").T
+        shape = posterior.df / 2 if problem.free_sigma else 0.0
+        return priors.Conjugate(
+            beta(at.mean[0]),
+            root * np.sign(np.diag(root)),
+            shape=shape,
+            rate=shape * float(at.variance[0]),
+            learned_on=EarlierBatch(self.model, problem.design),
+        )
+
+    @cached_property
+    def _average(self) -> Average:
+        return Average([self.posterior], [1.0])
+
+    def _draw(self, sampler: Sampler, stream: int) -> Parameters:
+        z, variance = sampler(self.posterior, self._rng(stream), math.prod(self.shape))
+        z = z.reshape(*self.shape, len(self.problem.columns))
+        return parameters(self.posterior, z, variance.reshape(self.shape))
+
+    def _marginals(self) -> Mapping[str, Marginals]:
+        marginals: dict[str, Marginals] = {}
+        if self.problem.columns:
+            beta = self._average.linear([self.posterior.directions.beta])
+            marginals = {"mu": beta[0]} if isinstance(self.model, Normal) else {"beta": beta}
+        if self.problem.free_sigma:
+            marginals["sigma"] = self._average.sigma()
+        # With nothing free, the summary shows the fixed mean rather than no row at all.
+        return marginals or {"mu": Discrete(np.array([self.problem.offset]), np.ones(1))}
+
+    def _mode(self) -> Parameters:
+        return parameters(self.posterior, *self.posterior.mode())
+
+    def _estimate_evidence(self, se: float) -> Evidence:
+        return Evidence(self.posterior.log_evidence, 0.0, "exact")

@@ -1,0 +1,57 @@
+"""The fit of a ready-made model whose program was sampled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.models import bindings, exact
+from bayeslearn.models.regression import Parameters
+from bayeslearn.results.exact_fit import parameters
+from bayeslearn.results.fit import Fit
+from bayeslearn.results.prediction import Prediction
+from bayeslearn.results.regression_fit import RegressionFit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SampledFit(RegressionFit):
+    """It reads like an exact fit.
+
+    Attributes:
+        run: The fit of the model's program, under that program's own site names.
+        separated: Whether the predictors separate the classes of a binary response.
+    """
+
+    run: Fit
+    separated: bool = False
+
+    @cached_property
+    def _sample(self) -> Parameters:
+        return bindings.parameters(self.problem, self.run.draws)
+
+    def predict(self, new: Any = None) -> Prediction:
+        return self._drawn_prediction(self._sample, self.problem.rows(new))
+
+    def prior_predictive(self, new: Any = None) -> Prediction:
+        self._require_proper_prior()
+        return self.run.prior_predictive(bindings.arguments(self.problem, self.problem.rows(new)))
+
+    def _estimate_evidence(self, se: float) -> Evidence:
+        # `evidence` has already judged the same improper parts under their public names.
+        return self.run.evidence(se=se, shared=list(self.run.unnormalised))
+
+    def _mode(self) -> Parameters:
+        if posterior := exact.posterior(self.problem):
+            return parameters(posterior, *posterior.mode())
+        return bindings.parameters(self.problem, self.run._peak("map"))
+
+    def _mle(self) -> Parameters:
+        if not self.problem.binary:
+            return super()._mle()
+        if self.separated:
+            raise ModelError(
+                "The classes are separated, so the likelihood has no maximum and there is no "
+                "MLE, BIC or AIC."
+            )
+        return bindings.parameters(self.problem, self.run._peak("mle"))
