@@ -45,6 +45,11 @@ class Design:
     spans_constant: bool
     coding: Coding = field(repr=False)
 
+    @property
+    def categorical(self) -> frozenset[str]:
+        """The factors in `variables` that are labels rather than numbers."""
+        return frozenset(factor.expr for factor in self.coding.spec.factor_contrasts)
+
     def rows(self, new: Any) -> np.ndarray:
         """The (m, p) matrix of a new table, coded as the fitted rows were."""
         frame = as_frame(new)

@@ -113,6 +113,14 @@ class Expression:
     def is_column(self) -> bool:
         return isinstance(self.tree, ast.Name)
 
+    @property
+    def source(self) -> str:
+        """The label, quoted as needed to stand in a formula."""
+        if self.is_column:
+            return self.label if self.label.isidentifier() else f"`{self.label}`"
+        is_call = isinstance(self.tree, ast.Call) and self.label[0].isalpha()
+        return self.label if is_call else f"{{{self.label}}}"
+
     def evaluate(self, columns: Mapping[str, Any], rows: pd.Index, memory: Memory) -> Any:
         """The value at each row. An empty `memory` is filled, and a filled one is obeyed."""
         try:

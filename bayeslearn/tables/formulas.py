@@ -67,7 +67,10 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
         if factor.label == INTERCEPT:
             raise ModelError(f"{INTERCEPT!r} is the constant term's name. Rename that column.")
         name = names.setdefault(factor.label, f"factor{len(names)}")
-        factors[name] = factor
+        if factors.setdefault(name, factor).columns != factor.columns:
+            raise ModelError(
+                f"{factor.label!r} is both a column and a transform. Rename the column."
+            )
         return name
 
     def spelling(token: Token) -> str:
@@ -79,7 +82,10 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
     if any(f.expr not in factors for term in right if term != "1" for f in term.factors):
         raise ModelError(f"The formula {formula!r} has a number as a term. Use I(...) to compute.")
     terms = [() if term == "1" else tuple(factors[f.expr] for f in term.factors) for term in right]
-    return Formula(response, {":".join(f.label for f in term) or INTERCEPT: term for term in terms})
+    labelled = {":".join(f.label for f in term) or INTERCEPT: term for term in terms}
+    if len(labelled) < len(terms):
+        raise ModelError(f"A column in {formula!r} is named like an interaction. Rename it.")
+    return Formula(response, labelled)
 
 
 def _check_shape(formula: str, tokens: list[Token]) -> None:

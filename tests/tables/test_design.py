@@ -244,6 +244,7 @@ def test_only_a_proper_prior_allows_few_rows_or_a_constant_response():
         *["y ~ x^2", "y ~ x**2", "y ~ I(x^2)", "y ~ lag(x)", "y ~ I(x[0])", "y ~ x.cumsum()"],
         *["y ~ __import__('math')", "y ~ np.load(x)", "y ~ I(x.__class__)", "y ~ {lambda: x}"],
         *["y ~ np.log(x, out=k)", "y ~ I(x.mean())", "y ~ C()", "y ~ `x", "y ~ 'x'"],
+        *["y ~ log(x) + `log(x)`", "y ~ x:k + `x:k`"],
     ],
 )
 def test_a_bad_formula_is_a_model_error(formula, table):
