@@ -16,3 +16,5 @@ from .models.descriptions import Polynomial as Polynomial
 from .results.fit import Fit as Fit
 from .results.prediction import Prediction as Prediction
 from .samplers.options import NUTS as NUTS
+from .comparison.selection.entry import select as select
+from .comparison.selection.result import Selection as Selection

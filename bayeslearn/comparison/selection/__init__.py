@@ -1,0 +1,1 @@
+"""The posterior over subsets of a formula's terms."""

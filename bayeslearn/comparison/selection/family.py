@@ -1,0 +1,78 @@
+"""What selection needs to know about a kind of regression."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from bayeslearn.comparison.selection.space import Space
+from bayeslearn.models.regression import Regression
+from bayeslearn.results.prediction import Prediction
+
+# Coefficients on the working columns, (draw, column), and sigma, (draw,), which is 0 if binary.
+type Draws = tuple[np.ndarray, np.ndarray]
+
+
+class Correction(NamedTuple):
+    """What to add to each subset's log evidence, and the error. NaN marks one left approximate."""
+
+    shift: np.ndarray
+    se: np.ndarray
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Family(ABC):
+    """The regression on all terms, and through it the regression on any subset."""
+
+    full: Regression
+    space: Space
+    most_enumerated: ClassVar[int] = 2**12
+
+    @abstractmethod
+    def log_evidence(self, subsets: np.ndarray) -> np.ndarray:
+        """Exact, or an approximation that `correct` mends."""
+
+    @abstractmethod
+    def sample(self, subset: np.ndarray, size: int, rng: np.random.Generator) -> Draws:
+        """Draws from one subset's posterior, on its own columns."""
+
+    @abstractmethod
+    def predict(
+        self,
+        features: np.ndarray,
+        mean: np.ndarray | None,
+        draws: Callable[[], Draws],
+        seed: list[int],
+    ) -> Prediction:
+        """At rows of the working columns, from `exact_mean` and `average_draws`."""
+
+    def correct(
+        self, subsets: np.ndarray, probability: np.ndarray, se: float, rng: np.random.Generator
+    ) -> Correction:
+        return Correction(np.zeros(len(subsets)), np.zeros(len(subsets)))
+
+    def exact_mean(self, subsets: np.ndarray, probability: np.ndarray) -> np.ndarray | None:
+        """The averaged coefficients, if the expected response is linear in them."""
+        return None
+
+    def average_draws(
+        self, subsets: np.ndarray, probability: np.ndarray, size: int, rng: np.random.Generator
+    ) -> Draws:
+        """Draws from the average over subsets, with zeros for the columns left out."""
+        chosen = resample(probability, size, rng)
+        theta, sigma = np.zeros((size, len(self.full.columns))), np.zeros(size)
+        for position in np.unique(chosen):
+            rows, subset = np.flatnonzero(chosen == position), subsets[position]
+            cells = np.ix_(rows, self.space.columns(subset))
+            theta[cells], sigma[rows] = self.sample(subset, len(rows), rng)
+        return theta, sigma
+
+
+def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Positions by systematic resampling, in random order."""
+    points = (rng.random() + np.arange(size)) / size
+    return rng.permutation(np.searchsorted(np.cumsum(weights)[:-1], points))

@@ -1,0 +1,160 @@
+"""Linear regressions on subsets of terms. Every evidence here is exact."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from bayeslearn.comparison.selection import residuals
+from bayeslearn.comparison.selection.family import Draws, Family
+from bayeslearn.conjugate import gprior
+from bayeslearn.conjugate.basis import Basis
+from bayeslearn.conjugate.least_squares import LeastSquares
+from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
+from bayeslearn.conjugate.posterior import Posterior
+from bayeslearn.marginals import Drawn, Marginals
+from bayeslearn.models import priors
+from bayeslearn.models.exact import posterior
+from bayeslearn.results.prediction import Prediction
+
+_NEGLIGIBLE = 1e-12  # the most probability that an averaged mean leaves out
+
+
+class LinearFamily(Family):
+    """One subset at a time, by the algebra that `fit` uses."""
+
+    def log_evidence(self, subsets: np.ndarray) -> np.ndarray:
+        return np.array([self._posterior(subset).log_evidence for subset in subsets])
+
+    def sample(self, subset: np.ndarray, size: int, rng: np.random.Generator) -> Draws:
+        fitted = self._posterior(subset)
+        z, variance = fitted.sample(rng, size)
+        return fitted.directions.theta(z), np.sqrt(variance)
+
+    def exact_mean(self, subsets: np.ndarray, probability: np.ndarray) -> np.ndarray:
+        kept = probability > _NEGLIGIBLE / len(subsets)
+        return self._mean(subsets[kept], probability[kept] / probability[kept].sum())
+
+    def predict(
+        self,
+        features: np.ndarray,
+        mean: np.ndarray | None,
+        draws: Callable[[], Draws],
+        seed: list[int],
+    ) -> Prediction:
+        def expected(rows: slice) -> Marginals:
+            return Drawn((draws()[0] @ features[rows].T)[None])
+
+        def observation(rows: slice) -> Marginals:
+            theta, sigma = draws()
+            loc, weights = features[rows] @ theta.T, np.full(len(sigma), 1 / len(sigma))
+            return StudentMixture(weights, np.inf, loc, np.broadcast_to(sigma, loc.shape))
+
+        def simulate() -> np.ndarray:
+            theta, sigma = draws()
+            return np.random.default_rng(seed).normal(theta @ features.T, sigma[:, None])[None]
+
+        assert mean is not None
+        return Prediction(
+            _KnownMean(len(features), expected, known=features @ mean),
+            simulate,
+            InBlocks(len(features), observation, block=256),
+        )
+
+    def _mean(self, subsets: np.ndarray, probability: np.ndarray) -> np.ndarray:
+        theta = np.zeros(len(self.full.columns))
+        for subset, share in zip(subsets, probability, strict=True):
+            fitted = self._posterior(subset)
+            log_g, weights = fitted.nodes()
+            z = weights @ fitted.given(log_g).mean
+            theta[self.space.columns(subset)] += share * fitted.directions.theta(z)
+        return theta
+
+    def _posterior(self, subset: np.ndarray) -> Posterior:
+        full, kept = self.full, self.space.columns(subset)
+        square, whole = np.ix_(kept, kept), full.squares
+        part = LeastSquares.of(whole.factor[:, kept], whole.effects, intercept=False)
+        basis = Basis(
+            lambda rows: full.basis.features(rows)[:, kept],
+            full.basis.to_beta[square],
+            full.basis.to_theta[square],
+            intercept=True,
+        )
+        fitted = posterior(
+            replace(
+                full,
+                model=replace(full.model, prior=self._prior(kept)),  # type: ignore[type-var]
+                basis=basis,
+                squares=part._replace(rows=whole.rows, residual=part.residual + whole.residual),
+                columns=tuple(compress(full.columns, kept)),
+            )
+        )
+        assert fitted is not None
+        return fitted
+
+    def _prior(self, kept: np.ndarray) -> priors.Prior:
+        prior = self.full.model.prior
+        if not isinstance(prior, priors.Normal | priors.Conjugate):
+            return prior
+        mean, root = self._gaussian_prior
+        return type(prior)(mean[kept], root.diagonal()[kept], shape=prior.shape, rate=prior.rate)
+
+    @cached_property
+    def _gaussian_prior(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.full.gaussian_prior()
+
+
+class ZellnerFamily(LinearFamily):
+    """All subsets at once, since under a g-prior only R^2 and the number of slopes matter."""
+
+    most_enumerated = 2**20
+
+    def log_evidence(self, subsets: np.ndarray) -> np.ndarray:
+        slopes = self.space.columns(subsets)[:, 1:]
+        unexplained = residuals.unexplained(self._centred, slopes)
+        return self._null + self._log_bayes_factor(unexplained, slopes.sum(axis=1))
+
+    def _mean(self, subsets: np.ndarray, probability: np.ndarray) -> np.ndarray:
+        r, whole = self._centred, self.full.squares
+        theta, total = np.zeros(len(r)), r[:, -1] @ r[:, -1]
+        for rows, columns, factors in residuals.factorised(r, self.space.columns(subsets)[:, 1:]):
+            if size := columns.shape[1]:
+                estimates = np.linalg.solve(factors[:, :-1, :-1], factors[:, :-1, -1:])[..., 0]
+                unexplained = factors[:, -1, -1] ** 2 / total
+                # Two more slopes divide the integrand by 1 + g, so this is E[g / (1 + g)].
+                shrinkage = -np.expm1(
+                    self._log_bayes_factor(unexplained, size + 2)
+                    - self._log_bayes_factor(unexplained, size)
+                )
+                np.add.at(theta, columns + 1, (probability[rows] * shrinkage)[:, None] * estimates)
+        theta[0] = (whole.effects[0] - whole.factor[0] @ theta) / whole.factor[0, 0]
+        return theta
+
+    def _log_bayes_factor(self, unexplained: np.ndarray, slopes: np.ndarray | int) -> np.ndarray:
+        prior, n = self.full.model.prior, self.full.squares.rows
+        if isinstance(prior, priors.JZS):
+            return gprior.jzs_log_bayes_factor(unexplained, slopes, n, prior.scale)
+        assert isinstance(prior, priors.GPrior)
+        return gprior.fixed_g_log_bayes_factor(unexplained, slopes, n, prior.g or n)
+
+    @cached_property
+    def _null(self) -> float:
+        return self._posterior(np.zeros(len(self.space.terms), bool)).log_evidence
+
+    @cached_property
+    def _centred(self) -> np.ndarray:
+        """The triangular factor of [X y], after the intercept is taken out."""
+        whole = self.full.squares
+        last_row = np.r_[np.zeros(len(whole.effects)), np.sqrt(whole.residual)]
+        return np.vstack([np.column_stack([whole.factor, whole.effects]), last_row])[1:, 1:]
+
+
+@dataclass(frozen=True, eq=False)
+class _KnownMean(InBlocks):
+    known: np.ndarray = field(kw_only=True)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.known

@@ -1,0 +1,108 @@
+"""The posterior over subsets, as the user sees it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeslearn.comparison.selection.family import Draws, Family
+from bayeslearn.comparison.selection.weights import Weights
+from bayeslearn.models.statement import in_words
+from bayeslearn.results.prediction import Prediction
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Selection:
+    """The posterior over subsets of a formula's terms.
+
+    Attributes:
+        method: "enumerate" or "mcmc".
+        seed: Passing it to `select` again repeats this result.
+        problems: Reasons not to trust the result. Empty when it is healthy.
+        notes: Things worth knowing that do not make it wrong.
+    """
+
+    method: str
+    seed: int
+    problems: list[str]
+    notes: list[str]
+    _family: Family
+    _weights: Weights
+    _draw_count: int
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """The posterior probability that each term is in the model."""
+        return self._by_term(self._weights.inclusion, "inclusion")
+
+    @property
+    def inclusion_se(self) -> pd.Series:
+        """The Monte Carlo standard error of `inclusion`, which is 0 where that is exact."""
+        return self._by_term(self._weights.inclusion_se, "se")
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each subset that was enumerated or visited, most probable first."""
+        return self._table(len(self._weights.subsets))
+
+    @property
+    def best(self) -> str:
+        """The formula of the most probable subset."""
+        return self._table(1).index[0]
+
+    def predict(self, new: Any = None) -> Prediction:
+        """Predict at new rows, or at the fitted ones, averaging over subsets and coefficients."""
+        full = self._family.full
+        features = full.basis.features(full.rows(new))
+        return self._family.predict(features, self._mean, lambda: self._draws, [self.seed, 2])
+
+    @cached_property
+    def _mean(self) -> np.ndarray | None:
+        return self._family.exact_mean(self._weights.subsets, self._weights.probability)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        weights, rng = self._weights, np.random.default_rng([self.seed, 1])
+        size = self._draw_count
+        return self._family.average_draws(weights.subsets, weights.probability, size, rng)
+
+    def _by_term(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(values, pd.Index(self._family.space.terms, name="term"), name=name)
+
+    def _table(self, rows: int) -> pd.DataFrame:
+        weights, space = self._weights, self._family.space
+        order = np.lexsort((-weights.log_evidence, -weights.probability))[:rows]
+        formula = self._family.full.design.coding.formula
+        terms = [":".join(factor.source for factor in formula.terms[term]) for term in space.terms]
+        left, subsets = f"{formula.response.source} ~ ", weights.subsets[order]
+        names = [left + (" + ".join(compress(terms, row)) or "1") for row in subsets.tolist()]
+        columns = {
+            "terms": subsets.sum(axis=1),
+            "log_evidence": weights.log_evidence[order],
+            "se": weights.se[order],
+            "log_bayes_factor": weights.log_evidence[order] - weights.log_evidence[order[0]],
+            "probability": weights.probability[order],
+            "probability_se": weights.probability_se[order],
+            "approximate": np.isnan(weights.se[order]),
+        }
+        return pd.DataFrame(columns, pd.Index(names, name="formula"))
+
+    def __repr__(self) -> str:
+        model, shown = self._family.full.model, "{:.4g}".format
+        how = "enumerated" if self.method == "enumerate" else "visited by MCMC"
+        inclusion = pd.concat([self.inclusion, self.inclusion_se], axis=1)
+        best = self._table(5)[["log_bayes_factor", "probability"]]
+        lines = [
+            f"{model}: {len(self._weights.subsets):,} subsets {how}, with seed {self.seed}",
+            "Priors:",
+            f"  subsets ~ {self._family.space.model_prior}",
+            *(f"  {name} ~ {prior}" for name, prior in in_words(self._family.full).items()),
+            inclusion.to_string(float_format=shown),
+            best.to_string(float_format=shown),
+            *(f"Note: {note}" for note in self.notes),
+            *(f"Problem: {problem}" for problem in self.problems),
+        ]
+        return "\n".join(lines)

@@ -1,0 +1,118 @@
+"""Which subsets of a formula's terms are allowed, and their prior.
+
+A subset is a row of booleans, one for each term other than the intercept.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy.special import betaln
+
+from bayeslearn.errors import ModelError, quoted, suggestion
+from bayeslearn.tables.design import Design
+from bayeslearn.tables.formulas import INTERCEPT
+
+MODEL_PRIORS = ("beta-binomial", "uniform")
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The allowed subsets.
+
+    Attributes:
+        terms: In the formula's order, which puts an interaction after its lower-order terms.
+        needs: `needs[i, j]` says that term i enters only with term j.
+        forced: The terms that every subset has.
+        owners: The term that each column of the design belongs to, or -1 for the intercept.
+        model_prior: One of `MODEL_PRIORS`.
+    """
+
+    terms: tuple[str, ...]
+    needs: np.ndarray
+    forced: np.ndarray
+    owners: np.ndarray
+    model_prior: str
+
+    @classmethod
+    def of(cls, design: Design, force: Collection[str], model_prior: str) -> "Space":
+        if model_prior not in MODEL_PRIORS:
+            raise ModelError(f"model_prior is one of {quoted(MODEL_PRIORS)}, not {model_prior!r}.")
+        _require_separable(design)
+        terms = tuple(term for term in design.terms if term != INTERCEPT)
+        if not terms:
+            raise ModelError("The formula has no terms to select among.")
+        factors = [set(design.variables[term]) for term in terms]
+        needs = np.array([[lower < term for lower in factors] for term in factors])
+        named = np.isin(terms, [_term_named(name, design) for name in force])
+        owners = np.full(len(design.columns), -1)
+        for position, term in enumerate(terms):
+            owners[list(design.terms[term])] = position
+        return cls(terms, needs, named | needs[named].any(axis=0), owners, model_prior)
+
+    def columns(self, subsets: np.ndarray) -> np.ndarray:
+        """Which columns of the design each subset has, the intercept included."""
+        return subsets[..., self.owners] | (self.owners < 0)
+
+    def completed(self, subsets: np.ndarray) -> np.ndarray:
+        """The smallest allowed subsets that contain these."""
+        return subsets | self.forced | (subsets @ self.needs)
+
+    def log_prior(self, subsets: np.ndarray) -> np.ndarray:
+        """For allowed subsets, up to a constant."""
+        if self.model_prior == "uniform":
+            return np.zeros(len(subsets))
+        free = int((~self.forced).sum())
+        sizes = np.arange(free + 1)
+        return betaln(sizes + 1, free - sizes + 1)[subsets.sum(axis=1) - self.forced.sum()]
+
+    def enumerate(self, most: int) -> np.ndarray | None:
+        """Every allowed subset in lexicographic order, or None if there are more than `most`."""
+        subsets = self.forced[None]
+        for term in np.flatnonzero(~self.forced):
+            may_enter = subsets[:, self.needs[term]].all(axis=1)
+            ends = np.cumsum(1 + may_enter)
+            if ends[-1] > most:
+                return None
+            subsets = np.repeat(subsets, 1 + may_enter, axis=0)
+            subsets[ends[may_enter] - 1, term] = True
+        return subsets
+
+
+def _term_named(name: str, design: Design) -> str:
+    """Spaces, backticks and the order of an interaction's factors do not matter."""
+
+    def key(label: str) -> list[str]:
+        return sorted(label.replace("`", "").replace(" ", "").split(":"))
+
+    if name in design.terms:
+        return name
+    for term in design.terms:
+        if key(term) == key(str(name)):
+            return term
+    raise ModelError(
+        f"force names {name!r}, which is not a term.{suggestion(str(name), design.terms)} "
+        f"The terms are {quoted(design.terms)}."
+    )
+
+
+def _require_separable(design: Design) -> None:
+    """A term must have the same columns in every subset's own formula.
+
+    That fails where two terms both span a margin that is not a term, as `g:h + g:k` span `g`:
+    the margin's columns go to whichever term comes first.
+    """
+    if INTERCEPT not in design.terms:
+        raise ModelError(
+            "bl.select keeps an intercept in every subset. Remove '0 +' or '- 1' from the formula."
+        )
+    factors = {term: frozenset(names) for term, names in design.variables.items()}
+    present = set(factors.values())
+    for first, second in combinations(factors, 2):
+        shared = factors[first] & factors[second]
+        if shared not in present and factors[first] ^ factors[second] <= design.categorical:
+            raise ModelError(
+                f"The terms {first!r} and {second!r} both contain {':'.join(sorted(shared))!r}, "
+                "so neither can be left out alone. Add that term to the formula."
+            )
