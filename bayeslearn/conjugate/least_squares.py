@@ -47,6 +47,9 @@ class LeastSquares(NamedTuple):
         """factor^-1 @ right. The least-squares theta is `solve(effects)`."""
         return linalg.solve_triangular(self.factor, right, check_finite=False)
 
+    def total(self, theta: np.ndarray) -> float:
+        """|y - X theta|^2."""
+        return self.residual + float(np.sum((self.effects - self.factor @ theta) ** 2))
+
     def log_likelihood(self, theta: np.ndarray, variance: float) -> float:
-        squares = self.residual + np.sum((self.effects - self.factor @ theta) ** 2)
-        return float(-(self.rows * math.log(2 * math.pi * variance) + squares / variance) / 2)
+        return -(self.rows * math.log(2 * math.pi * variance) + self.total(theta) / variance) / 2

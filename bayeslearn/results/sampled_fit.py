@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from bayeslearn.conjugate import lasso
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.estimate import Evidence
-from bayeslearn.models import bindings, exact
+from bayeslearn.models import bindings, exact, priors
 from bayeslearn.models.regression import Parameters
 from bayeslearn.results.exact_fit import parameters
 from bayeslearn.results.fit import Fit
@@ -44,7 +47,23 @@ class SampledFit(RegressionFit):
     def _mode(self) -> Parameters:
         if posterior := exact.posterior(self.problem):
             return parameters(posterior, *posterior.mode())
+        if isinstance(self.model.prior, priors.Laplace):
+            return self._lasso_mode()
         return bindings.parameters(self.problem, self.run._peak("map"))
+
+    def _lasso_mode(self) -> Parameters:
+        problem, to_beta = self.problem, self.problem.basis.to_beta
+        rates = np.r_[[0.0] * problem.default_intercept, 1 / problem.laplace_scale()]
+        if problem.binary:
+            return self._logistic_peak(rates, problem.default_intercept / priors.LOGIT_SD**2)
+        theta, variance = lasso.linear_mode(problem.squares, to_beta, rates, problem.noise)
+        return Parameters(theta, to_beta @ theta, np.sqrt(variance))
+
+    def _logistic_peak(self, rates: np.ndarray, level_precision: float) -> Parameters:
+        basis, design = self.problem.basis, self.problem.design
+        x = basis.features(design.x)
+        theta = lasso.logistic_mode(x, design.y, basis.to_beta, rates, level_precision)
+        return Parameters(theta, basis.to_beta @ theta, None)
 
     def _mle(self) -> Parameters:
         if not self.problem.binary:
@@ -54,4 +73,4 @@ class SampledFit(RegressionFit):
                 "The classes are separated, so the likelihood has no maximum and there is no "
                 "MLE, BIC or AIC."
             )
-        return bindings.parameters(self.problem, self.run._peak("mle"))
+        return self._logistic_peak(np.zeros(len(self.problem.columns)), 0.0)
