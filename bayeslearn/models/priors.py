@@ -32,6 +32,7 @@ __all__ = [
 type PerCoefficient = ArrayLike | Mapping[str, float]
 
 LOGIT_SD = 2.5  # of a logistic model's logit at the column means, unless the prior says otherwise
+_LARGEST_SHAPE = 1e8  # beyond it, rounding in log Gamma(shape) shows in the evidence
 
 
 @dataclass(frozen=True)
@@ -215,4 +216,9 @@ def _require_gamma(shape: float, rate: float) -> None:
         raise ModelError(
             "shape and rate must both be positive, or both 0 for the prior 1/sigma^2, "
             f"not {shape!r} and {rate!r}."
+        )
+    if shape > _LARGEST_SHAPE:
+        raise ModelError(
+            f"shape can be at most {_LARGEST_SHAPE:g}, not {shape:g}. That already fixes sigma to "
+            "four digits."
         )

@@ -177,6 +177,7 @@ class Regression:
 def regression(model: ReadyMade, data: Any, missing: str) -> Regression:
     """Check the table and factorise it. A polynomial gets the highest degree that it can have."""
     table = _design(model, data, missing)
+    _require_ordinary_sizes(table)
     columns, terms, unused = table.columns, table.terms, tuple[str, ...]()
     offset = 0.0
     if isinstance(model, Polynomial):
@@ -208,6 +209,14 @@ def regression(model: ReadyMade, data: Any, missing: str) -> Regression:
             "variance a proper prior, as in bl.priors.Conjugate(shape=..., rate=...)."
         )
     return result
+
+
+def _require_ordinary_sizes(table: Design) -> None:
+    """Sums of squares, and their reciprocals, must fit in float64."""
+    sizes = np.abs(table.y).max(), *np.abs(table.x).max(axis=0)
+    for name, size in zip((table.response, *table.columns), sizes, strict=True):
+        if size and not 1e-100 <= size <= 1e100:
+            raise DataError(f"The values of {name!r} are of size {size:.1e}. Change their units.")
 
 
 def _noise(model: ReadyMade) -> Noise:

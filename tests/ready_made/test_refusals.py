@@ -15,6 +15,7 @@ priors = bl.priors
         (lambda: priors.Normal(0, [1, -1]), "sd must be positive"),
         (lambda: priors.Normal("a"), "mean must hold numbers"),
         (lambda: priors.Conjugate(shape=1), "both be positive"),
+        (lambda: priors.Normal(shape=1e12, rate=1e12), "at most"),
         (lambda: priors.Conjugate(0, [[2, 1], [1, 2]]), "cholesky"),
         (lambda: bl.Linear("y ~ x", prior={"x": 3}), "NumPyro distribution"),
         (lambda: bl.Linear("y ~ x", prior={"x": dist.Poisson(1)}), "continuous"),
@@ -77,6 +78,13 @@ def test_too_few_distinct_values(table):
     assert fit.degree_probabilities[3:].tolist() == [0] * 7
     with pytest.raises(bl.ModelError, match="0 to 2"):
         fit.at_degree(3)
+
+
+@pytest.mark.parametrize(("column", "unit"), [("x", 1e170), ("y", 1e-170)])
+def test_values_whose_squares_overflow(table, column, unit):
+    table[column] *= unit
+    with pytest.raises(bl.DataError, match=f"'{column}' are of size"):
+        bl.fit(bl.Linear("y ~ x"), table)
 
 
 def test_an_outlier_that_float64_cannot_carry(table):
