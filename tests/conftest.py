@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["BAYESLEARN_NO_DISK_CACHE"] = "1"  # tests leave nothing in the home folder
+
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 
@@ -13,3 +15,19 @@ def reference():
         stop = pytest.fail if os.environ.get("BAYESLEARN_REQUIRE_REFERENCE") else pytest.skip
         stop("the reference data are not beside this clone")
     return REFERENCE
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for each XLA compilation."""
+    from jax import monitoring
+
+    seen = []
+
+    def listen(event, _seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    monitoring.unregister_event_duration_listener(listen)

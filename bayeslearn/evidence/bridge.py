@@ -152,10 +152,13 @@ def _estimate(ratios: _Ratios) -> Evidence:
     sides = [(from_normal, from_normal.size), (from_posterior, effective(from_posterior))]
     variance = sum(terms.var() / terms.mean() ** 2 / count for terms, count in sides)
     carrying = min(count * terms.mean() ** 2 / np.mean(terms**2) for terms, count in sides)
+    rounding = 1e-9 + 1e-13 * abs(log_evidence)  # all the error left if the posterior is normal
     problems = []
     if not carrying >= _FEWEST_CARRYING:
         problems.append(
             f"About {carrying:.0f} draws carry the whole estimate, too few to trust its error: "
             "the posterior is far from normal, or the fit is short. Fit with more draws."
         )
-    return Evidence(float(log_evidence), float(np.sqrt(variance)), "bridge", tuple(problems))
+    return Evidence(
+        float(log_evidence), float(np.hypot(np.sqrt(variance), rounding)), "bridge", tuple(problems)
+    )

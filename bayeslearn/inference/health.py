@@ -19,8 +19,8 @@ def chain_problems(
     problems = []
     if divergences := int(np.sum(stats.get("diverging", 0))):
         problems.append(
-            f"{divergences} of {chains * draws} trajectories diverged, so the chains may have missed "
-            "a narrow part of the posterior. Write hierarchical sites in non-centred form, or "
+            f"{divergences} of {chains * draws} trajectories diverged, so the chains may have "
+            "missed a narrow part of the posterior. Write hierarchical sites in non-centred form, or "
             "pass method=bl.NUTS(target_accept=0.99)."
         )
     found = convergence(positions)
@@ -30,7 +30,8 @@ def chain_problems(
     if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
         problems.append(
             f"The chains disagree about {str(owners[r_hat.argmax()])!r} (R-hat {r_hat.max():.3f}). "
-            "Take more draws; if that does not help, look for several modes or unidentified sites."
+            "Take more draws; if that does not help, look for several modes or a site that the "
+            "data do not identify."
         )
     if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
         problems.append(

@@ -45,7 +45,7 @@ def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
         start, peaks = find_start(objective, init, settings.chains, rng)
         require_proper(objective, start.positions[0], peaks)
         target.constrain(start.positions)  # compiles while the sampler does
-        compiling.result()
+        workers.result(compiling)
         run = nuts.sample(target, start, options, settings.draws, rng, workers, progress)
     chains = Chains(run.records.positions.copy(), peaks, run)
     return assemble(target, chains, run.stats, run.notes, labels, "nuts", settings.seed)

@@ -33,16 +33,18 @@ def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[P
         directions = directions / np.maximum(lengths, 1e-300)[:, None]
     directions = np.vstack([directions, -directions])
     directions = directions[directions.any(axis=1)]
-    escapes = np.ones(len(directions), bool)
-    tested = np.zeros(len(directions), bool)
+    (top,) = objective.evaluate(position[None]).values
+    escapes = np.zeros(len(directions), bool)
     for near, far in _NEAR_AND_FAR:
         inner, outer = (objective.evaluate(position + r * directions).values for r in (near, far))
+        slack = 0.99 * np.log(far / near)  # a tail like 1/r has no finite mass either
+        level = np.isclose(outer, inner, rtol=0, atol=slack) | (
+            (outer > inner) & (outer > top - 50)
+        )
         # Overflow hides what happens further out, so a ray is judged where it is last finite.
-        finite = np.isfinite(outer)
-        escapes = np.where(finite, outer > inner - 0.99 * np.log(far / near), escapes)
-        tested |= finite
-    if (escapes & tested).any():
-        ray = np.abs(directions[np.argmax(escapes & tested)])
+        escapes = np.where(np.isfinite(outer), level, escapes)
+    if escapes.any():
+        ray = np.abs(directions[np.argmax(escapes)])
         sites = dict.fromkeys(target.owners[free & (ray >= ray[free].max() / 100)])
         raise ModelError(
             f"The posterior is improper: the prior of {quoted(sites)} is improper, and the data do "

@@ -60,7 +60,7 @@ class Objective:
             ends = self._run(self.target.density.data, self._terms, padded, counts)
             return ends.take(slice(len(chosen)))
 
-        parts = (self._workers.map if threaded else map)(some, range(0, len(starts), rows))
+        parts = (self._workers.each if threaded else map)(some, range(0, len(starts), rows))
         positions, values, gradients = map(np.concatenate, zip(*parts, strict=True))
         return Points(positions, values, gradients)
 
@@ -90,7 +90,7 @@ def _climb_each(
 
 
 def _climb(value_and_gradient: Any, start: Any, most: jax.Array) -> Points:
-    """L-BFGS with backtracking, in one loop: optax's own line search compiles three times slower."""
+    """L-BFGS with backtracking, in one loop: optax's own line search is slow to compile."""
     lbfgs = optax.scale_by_lbfgs(memory_size=8)
 
     def attempt(search: _Search) -> _Search:

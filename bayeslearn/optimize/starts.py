@@ -35,14 +35,15 @@ def search_starts(
     """Starts for a search after sampling: some draws, and points across and beyond the prior."""
     count = effort * affordable_starts(target)
     draws = rng.choice(positions.reshape(-1, target.size), count // 4)
-    return np.vstack([draws, *(_scatter(target, count // 2, width, rng) for width in (1, 3))])
+    return np.vstack([draws, _scatter(target, count, 1, rng)])
 
 
 def _scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
-    """The first quarter lie about the origin, which suits vague priors, the rest across the prior."""
+    """A quarter lie about the origin, which suits vague priors, the rest in and past the prior."""
     centre, spread = target.prior_range
     noise = widening * rng.standard_normal((count, target.size))
-    return np.where(np.arange(count)[:, None] < count / 4, noise, centre + spread * noise)
+    reach = np.resize([1, 1, 2, 4], (count, 1))
+    return np.where(np.arange(count)[:, None] < count / 4, noise, centre + reach * spread * noise)
 
 
 def no_finite_start(target: Target, positions: np.ndarray) -> ModelError:

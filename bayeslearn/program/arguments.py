@@ -64,11 +64,13 @@ def read_arguments(program: Program, data: Any) -> tuple[dict[str, Any], np.ndar
     known = parameters(program)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in known.values())
     if hasattr(data, "columns"):
-        from bayeslearn.tables.frames import as_frame  # pandas loads only for tables
+        from bayeslearn.tables.frames import as_frame, column_named  # pandas loads only for tables
 
         frame = as_frame(data)
+        if frame.shape[1] == 1:  # a gap in a lone column is a missing value, not an empty row
+            frame = frame.reindex(range(len(data)))
         used = [name for name in frame.columns if takes_any or name in known]
-        return {name: _column(frame[name]) for name in used}, frame.index.to_numpy()
+        return {name: _column(column_named(frame, name)) for name in used}, frame.index.to_numpy()
     if not isinstance(data, Mapping | None):
         raise DataError(
             "data is a mapping of the program's arguments, such as {'y': y}, or a table, "
@@ -112,18 +114,15 @@ def _is_variadic(parameter: inspect.Parameter) -> bool:
 
 def _column(column: Any) -> np.ndarray:
     """Integers stay integers, to serve as indices, and labels stay labels."""
-    from bayeslearn.tables.frames import numbers
+    from bayeslearn.tables.frames import holds_labels, is_missing, numbers
 
     if column.dtype.kind in "biu" and not column.hasnans:
         return _widened(np.array(column, getattr(column.dtype, "numpy_dtype", None)))
-    try:
+    if not holds_labels(column) and column.dtype.kind not in "mM":
         return np.array(numbers(column))
-    except DataError:
-        import pandas as pd
-
-        if column.hasnans or pd.to_numeric(column, errors="coerce").notna().mean() > 0.5:
-            raise
-        return np.array(column)
+    if (gaps := is_missing(column)).any():
+        raise DataError(f"Column {column.name!r} is missing{where(gaps)}.")
+    return np.array(column)
 
 
 def _as_numpy(name: str, value: Any) -> Any:
@@ -132,7 +131,7 @@ def _as_numpy(name: str, value: Any) -> Any:
     if hasattr(value, "hasnans"):
         return _column(value.rename(name))
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         return _widened(np.array(value))
     if isinstance(value, list):

@@ -9,7 +9,7 @@ from jax.lax import GatherScatterMode
 from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.program.arguments import Arguments, where
 from bayeslearn.program.graph import Node, datum, inline, upstream, value_of
-from bayeslearn.program.sites import Site, Trace, included, require_supported
+from bayeslearn.program.sites import Site, Trace, included
 
 # Constants that these consume are used as numbers. Elsewhere a NaN may be a placeholder that
 # `where` or `.at[].set` replaces, and an infinity may be a bound.
@@ -71,7 +71,13 @@ def _check_observations(site: Site) -> None:
     if broken.any():
         raise DataError(f"Site {site.name!r} observes NaN or infinity{where(broken)}.")
     if site.supported and site.supported.constant:
-        require_supported(site.name, site.family, values, value_of(site.supported) | ~counted)
+        outside = ~value_of(site.supported) & counted
+        if outside.any():
+            example = f", such as {values[outside][0]}" if values.shape == outside.shape else ""
+            raise DataError(
+                f"Site {site.name!r} has observations that {site.family.__name__} cannot "
+                f"produce{example}{where(outside)}."
+            )
 
 
 def _require_finite_operands(name: str, node: Node) -> None:
@@ -103,9 +109,10 @@ def _indexings(node: Node) -> Iterator[tuple[np.ndarray, int, int]]:
     """The constant starting indices of an operation, with each axis's length and window."""
     if node.name == "dynamic_slice":
         array, *starts = node.inputs
-        for start, *sizes in zip(starts, array.shape, node.params["slice_sizes"], strict=True):
+        windows = node.params["slice_sizes"]
+        for start, length, window in zip(starts, array.shape, windows, strict=True):
             if start.constant:
-                yield value_of(start).ravel(), *sizes
+                yield value_of(start).ravel(), length, window
     elif node.name == "gather" or node.name.startswith("scatter"):
         array, indices = node.inputs[:2]
         if not indices.constant or node.params["mode"] == GatherScatterMode.CLIP:

@@ -24,13 +24,13 @@ class _Load(NamedTuple):
     """Where a constant is in the data. Scalars of one type share an array, to be one argument."""
 
     array: str
-    index: int | None
+    entry: int | None
     shape: tuple[int, ...]
 
     def __call__(self, data: Data) -> jax.Array:
-        if self.index is None:
+        if self.entry is None:
             return data[self.array]
-        item = jax.lax.index_in_dim(data[self.array], self.index, keepdims=False)
+        item = jax.lax.index_in_dim(data[self.array], self.entry, keepdims=False)
         return jax.lax.broadcast(item, self.shape)
 
 

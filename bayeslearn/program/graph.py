@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -62,7 +62,8 @@ def scalar(function: Callable[..., Any], *inputs: Node) -> Node:
 def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[Node], Any]:
     """Trace a function. Gives a node for each leaf of `examples`, and its result as nodes."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-    inputs = [Node(var.aval.shape, var.aval.dtype) for var in closed.jaxpr.invars]
+    avals: list[Any] = closed.in_avals
+    inputs = [Node(aval.shape, aval.dtype) for aval in avals]
     return inputs, jax.tree.unflatten(jax.tree.structure(shapes), inline(closed, inputs))
 
 
@@ -75,7 +76,7 @@ def inline(closed: Any, inputs: Sequence[Node]) -> list[Node]:
     def read(atom: Any) -> Node:
         if not isinstance(atom, Literal):
             return nodes[atom]
-        return datum(np.asarray(atom.val, atom.aval.dtype))
+        return datum(np.asarray(atom.val, cast(Any, atom.aval).dtype))
 
     for equation in jaxpr.eqns:
         operands = tuple(map(read, equation.invars))

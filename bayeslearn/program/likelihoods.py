@@ -19,7 +19,8 @@ _BLOCK = 16
 
 def summed_term(site: Site) -> Node:
     """A site's term in the log joint, in the cheapest form that is known for it."""
-    assert site.total is not None and site.pointwise is not None
+    assert site.total is not None
+    assert site.pointwise is not None
     plain = site.role == "observed" and site.value.constant and not (site.mask or site.scale)
     if not plain or site.event_dim or site.total.constant or site.pointwise.size < _FEW_ROWS:
         return site.total

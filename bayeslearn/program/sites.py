@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.program.arguments import Program, where
+from bayeslearn.program.arguments import Program
 from bayeslearn.program.graph import Node, value_of
 from bayeslearn.program.running import Message, capture, run, site_shape
 
@@ -139,16 +139,6 @@ def transform_of(site: Message) -> Any:
         raise ModelError(message) from error
 
 
-def require_supported(name: str, family: type, values: np.ndarray, supported: np.ndarray) -> None:
-    if supported.all():
-        return
-    example = f", such as {values[~supported].flat[0]}" if values.shape == supported.shape else ""
-    raise DataError(
-        f"Site {name!r} has observations that {family.__name__} cannot produce{example}"
-        f"{where(~supported)}."
-    )
-
-
 def included(site: Site) -> np.ndarray:
     """Which of a site's pointwise terms count. Its mask, if any, must be constant."""
     assert site.pointwise is not None
@@ -167,13 +157,13 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
     """The fields of a `Site`: plain facts, and arrays that will become nodes."""
     value = site["value"]
     if site["type"] == "deterministic":
-        facts = {"role": "deterministic", "plates": _plates(site, np.shape(value), 0)}
-        return facts, {"value": jnp.asarray(value)}
+        plates = _plates(site, np.shape(value), 0)
+        return {"role": "deterministic", "plates": plates}, {"value": jnp.asarray(value)}
     fn = site["fn"]
     *wrappers, base = layers(fn)
     role = "factor" if isinstance(base, dist.Unit) else "observed" if free is None else "latent"
-    if not isinstance(value, jax.Array):
-        value = _numeric(site["name"], value)
+    # NumPyro's constraints cannot compare a NumPy value with a bound that is a parameter.
+    value = value if isinstance(value, jax.Array) else jnp.asarray(_numeric(site["name"], value))
     facts = {
         "role": role,
         "family": type(base),
@@ -190,9 +180,7 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
     }
     if role == "observed":
         _require_own_terms(site["name"], value.shape, site_shape(site))
-        arrays["supported"] = supported = base.support(value)
-        if arrays["mask"] is None and not isinstance(supported, jax.Array):
-            require_supported(site["name"], type(base), value, np.asarray(supported))
+        arrays["supported"] = base.support(value)
     if free is not None:
         transform = transform_of(site)
         arrays["log_jacobian"] = _log_jacobian(transform, free, value)
@@ -214,7 +202,7 @@ def _numeric(name: str, value: Any) -> np.ndarray:
 
 
 def _separate_terms(base: Any, value: Any, mask: Any) -> jax.Array:
-    terms = base.log_prob(jnp.asarray(value))
+    terms = base.log_prob(value)
     return terms if mask is None else jnp.where(mask, terms, 0.0)
 
 

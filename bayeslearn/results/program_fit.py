@@ -1,5 +1,6 @@
 """The Fit of a NumPyro program, whose posterior is known through Markov chains."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -95,7 +96,7 @@ class ProgramFit(Fit):
         }
         if new is not None:
             require_separate_rows(target, arguments, {n: x[0] for n, x in latents.items()})
-        words = self._rng("prediction").integers(2**32, size=(np.prod(shape), 2), dtype=np.uint32)
+        words = self._rng("prediction").integers(2**32, size=(math.prod(shape), 2), dtype=np.uint32)
 
         def compute(nodes: Mapping[str, Node]) -> dict[str, np.ndarray]:
             function = Function(forwards.inputs, dict(nodes), target.device)

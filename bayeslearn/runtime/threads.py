@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 
@@ -18,7 +18,14 @@ class Workers(ThreadPoolExecutor):
         self._leaving = threading.Event()
 
     def each[T, R](self, task: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        return list(self.map(task, items))
+        futures = [self.submit(task, item) for item in items]
+        return [self.result(future) for future in futures]
+
+    def result[R](self, future: Future[R]) -> R:
+        # A wait without a timeout can sleep through a signal.
+        while wait([future], timeout=0.1).not_done:
+            pass
+        return future.result()
 
     def checkpoint(self) -> None:
         if self._leaving.is_set():

@@ -39,6 +39,8 @@ class Kernel(Protocol):
     @property
     def record_size(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
 
 class Runner:
     """Advances chains. A state is a pytree of NumPy arrays whose first axis is the chain."""

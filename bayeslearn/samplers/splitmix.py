@@ -34,7 +34,7 @@ _IMPLEMENTATION = define_prng_impl(
     seed=_words,
     split=lambda key, shape: _words(_stream(key, shape)),
     random_bits=lambda key, width, shape: _stream(key, shape).astype(f"uint{width}"),
-    fold_in=lambda key, data: _words(_mix(_stream(key, ()) ^ data.astype(jnp.uint64))),
+    fold_in=lambda key, data: _words(_mix(_stream(key, ()) ^ jnp.uint64(data))),
     name="splitmix64",
     tag="smx",
 )

@@ -1,0 +1,101 @@
+"""One contestant on one workload, in a process of its own.
+
+Each contestant is a function that does its imports and set-up, and returns `fit(data, seed)`,
+which gives NumPy draws shaped (chain, draw, ...) by site. All use 4 chains of 1,000 kept draws
+in float64, and the peers their default of 1,000 warm-up draws.
+"""
+
+import importlib
+import pickle
+import sys
+import time
+from pathlib import Path
+
+
+def program(name):
+    return importlib.import_module(f"models.{name}").model
+
+
+def bayeslearn(name, _):
+    import bayeslearn as bl
+
+    model = program(name)
+    return lambda data, seed: bl.fit(model, data, method="nuts", seed=seed, progress=False).draws
+
+
+def numpyro_sampler(name, metric, chains):
+    import numpyro
+    from numpyro.infer import MCMC, NUTS
+
+    numpyro.set_host_device_count(4)
+    numpyro.enable_x64()
+    kernel = NUTS(program(name), dense_mass=metric == "dense")
+    return MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=chains, progress_bar=False)
+
+
+def numpyro_plain(name, metric):
+    import jax
+
+    mcmc = numpyro_sampler(name, metric, chains=4)
+
+    def fit(data, seed):
+        mcmc.run(jax.random.key(seed), **data)
+        return jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+    return fit
+
+
+def numpyro_kept(name, metric):
+    """The expert's workaround: one `pmap` around a single-chain run, compiled once."""
+    import jax
+
+    mcmc = numpyro_sampler(name, metric, chains=1)
+
+    def chain(key, arrays, sizes):
+        mcmc.run(key, **arrays, **dict(sizes))
+        return mcmc.get_samples()
+
+    chains = jax.pmap(chain, in_axes=(0, None, None), static_broadcasted_argnums=2)
+
+    def fit(data, seed):
+        sizes = tuple((key, value) for key, value in data.items() if isinstance(value, int))
+        arrays = {key: value for key, value in data.items() if not isinstance(value, int)}
+        return jax.device_get(chains(jax.random.split(jax.random.key(seed), 4), arrays, sizes))
+
+    return fit
+
+
+def nutpie(name, metric):
+    import nutpie
+
+    from benchmarks import pymc_models
+
+    compiled = []
+
+    def fit(data, seed):
+        if not compiled:
+            compiled.append(nutpie.compile_pymc_model(pymc_models.build(name, data)))
+        arrays = {key: value for key, value in data.items() if not isinstance(value, int)}
+        options = {"chains": 4, "tune": 1000, "draws": 1000, "progress_bar": False}
+        model = compiled[0].with_data(**arrays)
+        trace = nutpie.sample(model, seed=seed + 1, adaptation=metric, **options)
+        return {site: values.to_numpy() for site, values in trace["posterior"].items()}
+
+    return fit
+
+
+def main(contestant, metric, job, out):
+    """Time a fit to each data set of the job. The first one's time includes the imports."""
+    began = time.perf_counter()
+    name, datasets = pickle.loads(Path(job).read_bytes())
+    fit = globals()[contestant](name, metric)
+    with open(out, "wb") as results:
+        for seed, data in enumerate(datasets):
+            draws = dict(fit(data, seed))
+            pickle.dump((time.perf_counter() - began, draws), results)
+            results.flush()
+            began = time.perf_counter()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

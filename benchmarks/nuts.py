@@ -1,0 +1,112 @@
+"""NUTS beside NumPyro and nutpie: the smallest bulk or tail ESS per second, by ArviZ.
+
+`python -m benchmarks.nuts [workload ...]` prints Markdown tables. Every figure is from a new
+process with its own empty caches.
+"""
+
+import argparse
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import arviz as az
+import numpy as np
+
+from benchmarks.workloads import WORKLOADS, perturbed
+
+OURS = ("bayeslearn", "")
+PEERS = [
+    ("numpyro_plain", "diagonal"),
+    ("numpyro_plain", "dense"),
+    ("numpyro_kept", "diagonal"),
+    ("numpyro_kept", "dense"),
+    ("nutpie", "diag"),
+    ("nutpie", "low_rank"),
+]
+REFITS = 5
+MOST_KILOBYTES = 16 * 2**20
+
+
+def smallest_ess(draws):
+    posterior = az.from_dict({"posterior": draws})["posterior"].to_dataset()
+    tables = [az.ess(posterior, method="bulk"), az.ess(posterior, method="tail", prob=(0.05, 0.95))]
+    return min(float(np.min(values)) for table in tables for values in table.values())
+
+
+def rates(contestant, program, datasets, caches, limit):
+    """ESS per second of each fit that ended before the limits on time and memory."""
+    job, out = caches / "job", caches / "out"
+    job.write_bytes(pickle.dumps((program, datasets)))
+    out.write_bytes(b"")
+    environment = os.environ | {
+        "XDG_CACHE_HOME": str(caches),
+        "NUMBA_CACHE_DIR": str(caches / "numba"),
+        "PYTENSOR_FLAGS": f"base_compiledir={caches / 'pytensor'}",
+        **({"OPENBLAS_NUM_THREADS": "1"} if contestant[0] == "nutpie" else {}),
+    }
+    capped = ["sh", "-c", f'ulimit -d {MOST_KILOBYTES}; exec "$@"', "sh"]
+    command = [*capped, sys.executable, "-m", "benchmarks.contestants", *contestant, job, out]
+    with suppress(subprocess.TimeoutExpired):
+        ended = subprocess.run(command, env=environment, timeout=limit, capture_output=True)
+        if ended.returncode:
+            print(contestant, "failed:", ended.stderr.decode()[-300:], file=sys.stderr)
+    found = []
+    with out.open("rb") as results, suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            seconds, draws = pickle.load(results)
+            found.append(smallest_ess(draws) / seconds)
+            print(*contestant, f"{seconds:.3f} s, {found[-1]:.0f} ESS/s", file=sys.stderr)
+    return found
+
+
+def measure(program, data, contestants, limit):
+    """Each contestant's rate on a first fit, on refits, and for us in a second process."""
+    first, refit, second = {}, {}, {}
+    for contestant in contestants:
+        # Plain NumPyro compiles again on every run, so one refit shows its rate.
+        refits = 1 if contestant[0] == "numpyro_plain" else REFITS
+        datasets = [data, *(perturbed(data, seed) for seed in range(refits))]
+        with tempfile.TemporaryDirectory() as folder:
+            found = rates(contestant, program, datasets, Path(folder), limit)
+            first[contestant] = found[0] if found else 0
+            refit[contestant] = median(found[1:] or [0])
+            if contestant == OURS:
+                (second[OURS],) = rates(OURS, program, [data], Path(folder), limit)
+    second |= {peer: rate for peer, rate in first.items() if peer[0] == "numpyro_plain"}
+    return {"First fit": first, "Refit": refit, "Second process": second}
+
+
+def table(rows):
+    peers = list(dict.fromkeys(name for name, _ in next(iter(rows.values())) if name != OURS[0]))
+    lines = [["Workload", "bayeslearn", *(peer.replace("_", " ") for peer in peers), "Ratio"]]
+    lines.append(["---", *["--:"] * (len(peers) + 2)])
+    for workload, row in rows.items():
+        best = [max(rate for (name, _), rate in row.items() if name == peer) for peer in peers]
+        ratio = f"{row[OURS] / max(best):.1f}x" if any(best) else "-"
+        lines.append([workload, *(f"{r:,.0f}" if r else "-" for r in [row[OURS], *best]), ratio])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="the start of each name; all by default")
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--limit", type=float, default=75, help="seconds for each process")
+    options = parser.parse_args()
+    contestants = [OURS] if options.alone else [OURS, *PEERS]
+    results = {}
+    for name, (program, load) in WORKLOADS.items():
+        if name.startswith(tuple(options.workloads or [""])):
+            print(name, file=sys.stderr)
+            results[name] = measure(program, load(), contestants, options.limit)
+    for kind in ("First fit", "Refit", "Second process"):
+        print(f"\n{kind}\n\n" + table({name: found[kind] for name, found in results.items()}))
+
+
+if __name__ == "__main__":
+    main()

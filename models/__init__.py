@@ -1,0 +1,1 @@
+"""A gallery of plain NumPyro programs on real data. Run one with `python -m models.wells`."""

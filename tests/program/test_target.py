@@ -1,0 +1,156 @@
+"""A Target's density against NumPyro's own, on programs of many kinds."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro import handlers, sample
+from numpyro.contrib.control_flow import cond, scan
+from numpyro.infer.util import constrain_fn, potential_energy
+
+from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.program.arguments import bind_arguments
+from bayeslearn.program.sites import unflatten
+from bayeslearn.program.target import build_target
+from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.threads import Workers
+
+RNG = np.random.default_rng(0)
+DATA = {"x": RNG.normal(size=(203, 3)), "y": RNG.normal(size=203), "group": RNG.integers(3, 9, 203)}
+
+
+def hierarchy(x, y, group):
+    levels, codes = np.unique(group, return_inverse=True)
+    tau = sample("tau", dist.HalfNormal(1))
+    with numpyro.plate("level", len(levels)):
+        effect = numpyro.deterministic("effect", tau * sample("eta", dist.Normal(0, 1)))
+    beta = sample("beta", dist.Normal(0, 1), sample_shape=(3,))
+    with numpyro.plate("row", len(y)):
+        mean = 2 + effect[codes] - (x @ beta) / 3
+        sample("y", dist.Normal(mean, sample("s", dist.Exponential(1), obs=np.exp(x[:, 0]))), obs=y)
+
+
+def several_responses(x, y, group):
+    beta = sample("beta", dist.Normal(0, 1).expand([3]).to_event(1))
+    sample("logits", dist.Bernoulli(logits=30 * x @ beta), obs=y > 0)
+    sample("probs", dist.Bernoulli(jax.nn.sigmoid(x @ beta)), obs=y > 1)
+    sample("counts", dist.Poisson(jnp.exp(x @ beta)), obs=group)
+    sample("shared", dist.Bernoulli(logits=beta[0]), obs=y > 0)
+    scale = sample("scale", dist.Gamma(2, 1))
+    sample("y", dist.Normal(beta[1], scale).expand([203]).to_event(1), obs=jnp.tanh(y))
+
+
+def constrained(x, y, group):
+    weights = sample("weights", dist.Dirichlet(np.ones(6)))
+    sample("group", dist.Categorical(weights), obs=group - 3)
+    root = sample("root", dist.LKJCholesky(3, 2.0))
+    mean = sample("mean", dist.ZeroSumNormal(1.0, (3,)))
+    sample("x", dist.MultivariateNormal(mean, scale_tril=root), obs=x)
+    ordered = dist.transforms.OrderedTransform()
+    sample("cuts", dist.TransformedDistribution(dist.Normal(0, 1).expand([3]), ordered))
+
+
+def dependent_supports(x, y, group):
+    top = sample("top", dist.LogNormal(0, 1))
+    inner = sample("inner", dist.Uniform(0, top).expand([2]))
+    sample("y", dist.Normal(sample("above", dist.TruncatedNormal(0, 1, low=inner[0])), 1), obs=y)
+
+
+def state_space(x, y, group):
+    noise = sample("noise", dist.HalfNormal(1))
+
+    def step(level, seen):
+        level = sample("level", dist.Uniform(level - noise, level + noise))
+        sample("y", dist.Normal(level, 1), obs=seen)
+        return level, numpyro.deterministic("doubled", 2 * level)
+
+    scan(step, 0.0, y[:12])
+
+
+def handled(x, y, group):
+    mean = sample("mean", dist.ImproperUniform(dist.constraints.real, (), ()))
+    numpyro.factor("pull", -(mean**4))
+    with handlers.mask(mask=group > 4), handlers.scale(scale=0.5):
+        sample("y", dist.Normal(mean, 1), obs=y)
+    cond(
+        mean > 0,
+        lambda _: sample("z", dist.Normal(1, 1)),
+        lambda _: sample("z", dist.Normal(0, 2)),
+        None,
+    )
+
+
+def reparametrised(x, y, group):
+    with handlers.reparam(config={"mean": numpyro.infer.reparam.LocScaleReparam(0)}):
+        mean = sample("mean", dist.Normal(1, sample("tau", dist.HalfNormal(1))))
+    with handlers.condition(data={"y": y}), numpyro.plate("row", len(y)):
+        sample("y", dist.StudentT(4, mean, 1))
+
+
+PROGRAMS = [
+    hierarchy,
+    several_responses,
+    constrained,
+    dependent_supports,
+    state_space,
+    handled,
+    reparametrised,
+]
+
+
+def target_of(program, data=DATA):
+    return build_target(program, bind_arguments(program, data), choose_device("cpu"))
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_density_gradient_and_values_equal_numpyros(program):
+    target = target_of(program)
+    positions = np.random.default_rng(1).normal(size=(5, target.size))
+
+    def theirs(position):
+        free = unflatten(position, target.trace.layout)
+        values = constrain_fn(program, (), DATA, free, return_deterministic=True)
+        return -potential_energy(program, (), DATA, free), values
+
+    with jax.enable_x64(True):
+        both = jax.jit(jax.vmap(jax.value_and_grad(theirs, has_aux=True)))
+        (density, values), gradients = jax.device_get(both(positions))
+    with Workers() as workers:
+        ours = Objective(target, DENSITY, workers).evaluate(positions)
+    np.testing.assert_allclose(ours.values, density, rtol=1e-11)
+    np.testing.assert_allclose(ours.gradients, gradients, rtol=1e-8, atol=1e-8)
+    constrained = target.constrain(positions)
+    assert constrained.keys() == values.keys()
+    for name, value in constrained.items():
+        np.testing.assert_allclose(value, values[name], rtol=1e-12, atol=1e-14)
+    latents = {name: constrained[name] for name in target.trace.layout}
+    np.testing.assert_allclose(target.unconstrain(latents, 0 * positions), positions, atol=1e-8)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_new_data_of_the_same_shape_give_the_same_code(program):
+    other = {name: values[::-1] for name, values in DATA.items()} | {"y": DATA["y"] + 0.5}
+    assert target_of(program).density.code == target_of(program, other).density.code
+
+
+def test_a_number_inside_a_scan_is_part_of_the_code():
+    def with_rate(rate):
+        def program():
+            start = sample("start", dist.Normal(0, 1))
+            end, _ = jax.lax.scan(lambda level, _: (rate * level, None), start, length=3)
+            sample("y", dist.Normal(end, 1), obs=1.0)
+
+        return target_of(program, {}).density.code
+
+    assert with_rate(0.5) == with_rate(0.5) != with_rate(0.6)
+
+
+def test_a_linear_normal_likelihood_costs_the_same_for_any_number_of_rows():
+    def program(x, y):
+        beta = sample("beta", dist.Normal(0, 1).expand([3]))
+        sample("y", dist.Normal(x @ beta, sample("sigma", dist.HalfNormal(1))), obs=y)
+
+    few, many = ({name: np.repeat(DATA[name], times, 0) for name in "xy"} for times in (1, 50))
+    assert target_of(program, few).density.code == target_of(program, many).density.code

@@ -1,0 +1,119 @@
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import sample
+from numpyro.contrib.control_flow import scan
+
+import bayeslearn as bl
+from models import eight_schools, radon
+from tests.monte_carlo import assert_mean, assert_moments
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=30)
+Y = 2 * X + RNG.normal(size=30)
+NEW = np.array([-3.0, 0.5, 10.0])
+PRECISION = 1 + X @ X
+SLOPE = X @ Y / PRECISION
+
+
+def optional(x, y=None):
+    mean = numpyro.deterministic("mean", sample("slope", dist.Normal(0, 1)) * x)
+    sample("obs", dist.Normal(mean, 1), obs=y)
+
+
+def required(x, y, n):
+    slope = sample("slope", dist.Normal(0, 1))
+    with numpyro.plate("row", n):
+        sample("y", dist.Normal(numpyro.deterministic("mean", slope * x), np.ones(len(y))), obs=y)
+
+
+@pytest.fixture(scope="module")
+def line():
+    return bl.fit(optional, {"x": X, "y": Y}, seed=0)
+
+
+@pytest.mark.parametrize(
+    "new", [{"x": NEW}, {"x": NEW, "y": np.full(3, 99.0)}, pd.DataFrame({"x": NEW, "y": np.nan})]
+)
+@pytest.mark.parametrize(("program", "extra"), [(optional, {}), (required, {"n": 30})])
+def test_predictions_follow_the_exact_predictive(program, extra, new):
+    fit = bl.fit(program, {"x": X, "y": Y, **extra}, seed=0)
+    prediction = fit.predict(new)
+    np.testing.assert_allclose(
+        prediction.deterministic["mean"], fit.draws["slope"][..., None] * NEW
+    )
+    np.testing.assert_allclose(prediction.mean, fit.draws["slope"].mean() * NEW)
+    assert_moments(prediction.draws, SLOPE * NEW, np.sqrt(1 + NEW**2 / PRECISION))
+    edges = np.quantile(prediction.draws, [0.05, 0.95], axis=(0, 1))
+    np.testing.assert_allclose(prediction.interval(0.9), edges)
+
+
+def test_the_fitted_rows_get_new_observations(line):
+    assert_moments(line.predict().draws, SLOPE * X, np.sqrt(1 + X**2 / PRECISION))
+
+
+def test_prior_predictive(line):
+    assert_moments(line.prior_predictive({"x": NEW}).draws, 0, np.sqrt(1 + NEW**2))
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        ({"y": NEW}, "no 'x'"),
+        ({"z": NEW}, "no argument 'z'"),
+        ({"x": NEW * np.nan}, "'x' is missing"),
+        ({"x": NEW[:, None]}, "shape"),
+    ],
+)
+def test_bad_new_data_are_refused(line, new, message):
+    with pytest.raises(bl.DataError, match=message):
+        line.predict(new)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 8])
+def test_a_latent_for_each_row_refuses_new_rows(rows):
+    fit = bl.fit(eight_schools.model, eight_schools.load(), seed=0)
+    with pytest.raises(bl.DataError, match="'eta' has a latent for each fitted row"):
+        fit.predict({"se": np.ones(rows)})
+
+
+def test_known_groups_are_predicted_and_unknown_ones_refused():
+    fit = bl.fit(radon.model, radon.load(), seed=0)
+    draws = fit.draws
+    expected = (draws["mu"] + draws["tau"] * draws["eta"][..., 7] + draws["slope"]).mean()
+    np.testing.assert_allclose(fit.predict({"county": [7], "floor": [1.0]}).mean, [expected])
+    with pytest.raises(bl.DataError, match="index 85"):
+        fit.predict({"county": [85], "floor": [1.0]})
+
+
+@pytest.mark.parametrize("rescale", [lambda x: x - x.mean(), lambda x: x / np.abs(x).max()])
+def test_a_program_that_rescales_by_its_rows_refuses_new_ones(rescale):
+    fit = bl.fit(lambda x, y=None: optional(rescale(x), y), {"x": X, "y": Y}, seed=0)
+    with pytest.raises(bl.DataError, match="depends on the other rows"):
+        fit.predict({"x": NEW})
+
+
+def test_a_scan_simulates_its_own_observations():
+    def series(y):
+        rho = sample("rho", dist.Normal(0.5, 0.01))
+        scan(lambda last, seen: (sample("y", dist.Normal(rho * last, 1), obs=seen), None), 0.0, y)
+
+    draws = bl.fit(series, {"y": Y[:4] + 5}, seed=0).predict().draws
+    assert_moments(draws[..., 0], 0, 1)
+    assert_mean(draws[..., 1:], 0)
+
+
+def test_several_responses_are_chosen_by_site():
+    def program(u, v):
+        rate = sample("rate", dist.Gamma(2, 1))
+        sample("u", dist.Poisson(rate), obs=u)
+        sample("v", dist.Poisson(2 * rate), obs=v)
+
+    fit = bl.fit(program, {"u": [1, 2, 3], "v": [4, 5]}, seed=0)
+    with pytest.raises(bl.ModelError, match="site="):
+        fit.predict()
+    draws = fit.predict(site="v").draws
+    assert draws.shape == (4, 1000, 2)
+    assert_mean(draws, 2 * 17 / 8)
