@@ -20,8 +20,8 @@ def chain_problems(
     if divergences := int(np.sum(stats.get("diverging", 0))):
         problems.append(
             f"{divergences} of {chains * draws} trajectories diverged, so the chains may have "
-            "missed a narrow part of the posterior. Write hierarchical sites in non-centred form, or "
-            "pass method=bl.NUTS(target_accept=0.99)."
+            "missed a narrow part of the posterior. Write hierarchical sites in non-centred form, "
+            "or pass method=bl.NUTS(target_accept=0.99)."
         )
     found = convergence(positions)
     r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf)
@@ -30,8 +30,8 @@ def chain_problems(
     if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
         problems.append(
             f"The chains disagree about {str(owners[r_hat.argmax()])!r} (R-hat {r_hat.max():.3f}). "
-            "Take more draws; if that does not help, look for several modes or a site that the "
-            "data do not identify."
+            "Take more draws. If that does not help, look for several modes, or for a site that "
+            "the data do not identify."
         )
     if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
         problems.append(

@@ -59,8 +59,7 @@ def find_start(
         points = _around(objective, [modes[index] for index in chosen], rng)
         first_metric = metric.from_factor(modes[0].factor)
     else:
-        # A few steps leave the far tails, and are too few to fall deep into a funnel.
-        points = objective.climb(scattered.positions[:chains], evaluations=10)
+        points = _without_mode(objective, scattered, chains)
         steepness = np.abs(points.gradients).mean(axis=0)
         first_metric = metric.diagonal(1 / np.sqrt(np.maximum(steepness, 1)))
     if init:
@@ -81,6 +80,13 @@ def _around(objective: Objective, modes: Sequence[Peak], rng: np.random.Generato
     drops = [mode.value for mode in modes] - trials.values.reshape(-1, len(modes))
     widest = np.argmax(drops < 10 * size + 30, axis=0)
     return trials.take(widest * len(modes) + np.arange(len(modes)))
+
+
+def _without_mode(objective: Objective, scattered: Points, chains: int) -> Points:
+    """Starts for a density with no smooth peak, such as a funnel: the best of the scattered ones."""
+    best = np.argsort(-scattered.values)[:chains]
+    # A few steps leave the far tails, and are too few to fall deep into a funnel.
+    return objective.climb(scattered.positions[best], evaluations=10)
 
 
 def _with_init(objective: Objective, init: Mapping[str, np.ndarray], others: np.ndarray) -> Points:

@@ -13,7 +13,8 @@ from bayeslearn.optimize.objective import Objective
 MOST_PARAMETERS = 500  # the Hessian is dense
 
 # Differencing over a quarter of a standard deviation sees through kinks, such as a Laplace prior's.
-_STENCIL = 0.25
+# If that does not settle, the peak is curved, and a short stencil stays on it.
+_STENCILS = (0.25, 0.02)
 _LENGTHS = np.array([4, 2, 1, 0.5, 0.25, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6])
 
 
@@ -53,7 +54,7 @@ def polish(
         factor = np.diag(0.01 * np.maximum(np.abs(start), 1))
     stalls = 0
     for _ in range(int(np.clip(4000 // len(start), 8, 80))):
-        hessian = curvature(objective, here.positions, factor, _STENCIL)
+        hessian = curvature(objective, here.positions, factor, _STENCILS[stalls > 2])
         gain = 0.0
         if not np.isfinite(hessian).all():
             factor = factor / 10
@@ -70,7 +71,7 @@ def polish(
             if gain <= tolerance and bends.min() > 1 / 3 and bends.max() < 3:
                 return Peak(here.positions, float(here.values), factor, settled=True)
         stalls = stalls + 1 if gain <= tolerance else 0
-        if stalls > 8:
+        if stalls > 9:
             break
     return Peak(here.positions, float(here.values), factor, settled=False)
 

@@ -6,12 +6,13 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.optimize.objective import Objective, Points
 from bayeslearn.program.target import Target
 
+_UNSTATED_SPREAD = 3.0
 _WIDENINGS = (1, 1, 0.3, 0.03, 3, 3, 10, 10, 100)
 
 
 def affordable_starts(target: Target) -> int:
     """How many starts cost little beside sampling."""
-    return int(np.clip(4e6 // (target.density.work + 2e4), 8, 32))
+    return int(np.clip(4e6 // (target.density.work + 2e4), 16, 64))
 
 
 def dispersed(objective: Objective, count: int, rng: np.random.Generator) -> Points:
@@ -39,11 +40,18 @@ def search_starts(
 
 
 def _scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
-    """A quarter lie about the origin, which suits vague priors, the rest in and past the prior."""
+    """Points about the origin, about the data, and in and beyond the prior's range, in turn.
+
+    The first two suit vague priors. From the origin, data near 1e8 look like a huge variance.
+    """
     centre, spread = target.prior_range
-    noise = widening * rng.standard_normal((count, target.size))
-    reach = np.resize([1, 1, 2, 4], (count, 1))
-    return np.where(np.arange(count)[:, None] < count / 4, noise, centre + reach * spread * noise)
+    centre, unstated = np.nan_to_num(centre), np.isnan(spread)
+    could_be_level = target.unbounded & (unstated | (abs(target.data_level - centre) < 5 * spread))
+    spread, unit = np.where(unstated, _UNSTATED_SPREAD, spread), np.ones(target.size)
+    clouds = [(0 * centre, unit), (np.where(could_be_level, target.data_level, centre), unit)]
+    clouds += [(centre, reach * spread) for reach in (1, 1, 2, 2, 4, 4)]
+    centres, spreads = np.array(clouds)[np.arange(count) % len(clouds)].transpose(1, 0, 2)
+    return centres + widening * spreads * rng.standard_normal((count, target.size))
 
 
 def no_finite_start(target: Target, positions: np.ndarray) -> ModelError:

@@ -57,6 +57,7 @@ class Site:
     event_dim: int = 0
     discrete: bool = False
     improper: bool = False
+    unbounded: bool = False
 
 
 class Trace(NamedTuple):
@@ -171,6 +172,7 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
         "event_dim": base.event_dim,
         "discrete": role == "observed" and bool(fn.support.is_discrete),
         "improper": _is_improper(base),
+        "unbounded": _is_unbounded(base.support),
     }
     given = {name: vars(base).get(name) for name in base.arg_constraints}
     arrays: dict[str, Any] = {
@@ -237,11 +239,14 @@ def _is_improper(distribution: Any) -> bool:
     )
 
 
-def _whereabouts(base: Any) -> dict[str, Any]:
-    support = base.support
+def _is_unbounded(support: Any) -> bool:
     while isinstance(support, constraints.independent):
         support = support.base_constraint
-    if not isinstance(support, type(constraints.real)) and type(base) is not dist.LogNormal:
+    return isinstance(support, type(constraints.real))
+
+
+def _whereabouts(base: Any) -> dict[str, Any]:
+    if not _is_unbounded(base.support) and type(base) is not dist.LogNormal:
         return {}
     if base.event_dim == 0 and {"loc", "scale"} <= vars(base).keys():
         return {"centre": base.loc, "spread": base.scale}

@@ -20,7 +20,6 @@ from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Trace, constrainer, trace, transform_of, unflatten
 from bayeslearn.runtime.devices import Device, computing_on
 
-_UNKNOWN_SPREAD = 3.0
 
 
 class Terms[T](NamedTuple):
@@ -100,18 +99,29 @@ class Target:
         return np.repeat(list(layout), [math.prod(shape) for shape in layout.values()])
 
     @cached_property
-    def prior_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """A centre and a spread for each coordinate, from the prior where it states them."""
+    def unbounded(self) -> np.ndarray:
+        """Which coordinates are their site's own value, untransformed."""
+        return np.isin(self.owners, [s.name for s in self.trace.having("latent") if s.unbounded])
 
-        def flat(node: Node | None, shape: tuple[int, ...], default: float) -> np.ndarray:
-            stated = value_of(node) if node and node.constant else np.asarray(default)
-            return np.broadcast_to(np.where(np.isfinite(stated), stated, default), shape).ravel()
+    @cached_property
+    def prior_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """A centre and a spread for each coordinate. NaN where the prior does not state them."""
+
+        def flat(node: Node | None, shape: tuple[int, ...]) -> np.ndarray:
+            stated = value_of(node) if node and node.constant else np.asarray(np.nan)
+            return np.broadcast_to(np.where(np.isfinite(stated), stated, np.nan), shape).ravel()
 
         sites = [(self.trace.sites[name], shape) for name, shape in self.trace.layout.items()]
         return (
-            np.concatenate([flat(site.centre, shape, 0.0) for site, shape in sites]),
-            np.concatenate([flat(site.spread, shape, _UNKNOWN_SPREAD) for site, shape in sites]),
+            np.concatenate([flat(site.centre, shape) for site, shape in sites]),
+            np.concatenate([flat(site.spread, shape) for site, shape in sites]),
         )
+
+    @cached_property
+    def data_level(self) -> float:
+        """The mean of the first real-valued response, or 0 if there is none."""
+        real = (s.value for s in self.trace.having("observed") if s.unbounded and s.value.constant)
+        return next((float(np.nan_to_num(value_of(node)).mean()) for node in real), 0.0)
 
     def sites_without_gradient(self, position: np.ndarray) -> list[str]:
         """The sites whose term has a gradient that is not finite here. Slow: for error messages."""

@@ -15,7 +15,8 @@ _FLOOR = 2  # windows that always run
 _STEP_WINDOW = 40
 _EARLY_TREE_DEPTH = 5  # long trajectories under a poor metric teach little for their cost
 _STABLE = 0.25  # the change in any direction's log scale, beyond noise, that is not worth a window
-_TARGETS = (0.8, 0.9, 0.95)
+_TARGETS = (0.8, 0.9, 0.95)  # acceptance rates, from a nearly normal posterior to a difficult one
+_ODDNESS_LIMITS = np.array([1.7, 5, 20])
 
 
 class Warm(NamedTuple):
@@ -40,13 +41,16 @@ def warm_up(runner: Runner, state: State, metric: Metric, options: NUTS) -> Warm
         state, kept = _restart_stuck_chains(state, settled, tuning.metric)
         restarts += int(np.sum(~kept))
         settled = Records(*(field[kept] for field in settled))
-        state, metric, change = _refine(state, settled, tuning.metric)
+        state, metric, change, oddness = _refine(state, settled, tuning.metric)
         tuning = tuning._replace(metric=metric)
-        if number >= _FLOOR and options.target_accept is None and settled.diverging.any():
-            state, tuning = _more_careful(state, tuning)
         stable = change < _STABLE and kept.all() and not _drifting(settled.lp)
-        if options.warmup is None and number + 1 >= _FLOOR and stable:
+        # A posterior that is far from normal has rare narrow parts, which take longer to meet.
+        oddity = int(np.sum(oddness > _ODDNESS_LIMITS))
+        if options.warmup is None and number + 1 >= _FLOOR + oddity and stable:
             break
+    if options.target_accept is None and spent:
+        caution = min(oddity + int(settled.diverging.any()), len(_TARGETS) - 1)
+        state, tuning = _retarget(state, tuning, _TARGETS[caution])
     if final:
         gains = np.sqrt(0.2 / (1 - tuning.target_accept)) * 2 / (np.arange(final) + 5)
         state, records = _window(runner, state, tuning, gains)
@@ -77,23 +81,27 @@ def _window(
     return state, Records.read(rows)
 
 
-def _refine(state: State, records: Records, metric: Metric) -> tuple[State, Metric, float]:
-    """A better metric, and by how much more than noise it changes any direction's log scale."""
+def _refine(state: State, records: Records, metric: Metric) -> tuple[State, Metric, float, float]:
+    """A better metric, the log of what it gains, and how far from normal it leaves the posterior.
+
+    The last is the largest product of the variances of a coordinate and its gradient, which is 1
+    for a standard normal and more for anything else.
+    """
     draws, gradients = (_pooled(field) for field in (records.positions, records.gradients))
     if len(draws) < 4 or not draws.any():
-        return state, metric, np.inf
+        return state, metric, np.inf, np.inf
     refined = metric.refined(draws, gradients)
-    regraded = refined.whiten_gradient(
-        metric.colour_gradient(np.vstack([state.gradient, gradients]))
-    )
-    before = _mismatch(metric.whiten(draws), gradients)
-    after = _mismatch(refined.whiten(draws), regraded[len(state.gradient) :])
-    state = state._replace(gradient=regraded[: len(state.gradient)])
-    return state, refined, float(np.log(before / after))
 
+    def regraded(whitened: np.ndarray) -> np.ndarray:
+        return refined.whiten_gradient(metric.colour_gradient(whitened))
 
-def _mismatch(draws: np.ndarray, gradients: np.ndarray) -> float:
-    return float(np.sum(draws**2) * np.sum(gradients**2))
+    before = np.sum(metric.whiten(draws) ** 2) * np.sum(gradients**2)
+    spread, steepness = np.sum(refined.whiten(draws) ** 2, 0), np.sum(regraded(gradients) ** 2, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gain = np.log(before / (spread.sum() * steepness.sum()))
+        alignment = np.sum(refined.whiten(draws) * regraded(gradients), 0)
+        oddness = np.max(spread * steepness / alignment**2)
+    return state._replace(gradient=regraded(state.gradient)), refined, gain, oddness
 
 
 def _pooled(field: np.ndarray) -> np.ndarray:
@@ -137,8 +145,7 @@ def _restart_stuck_chains(
     return State(*(np.where(kept, a.T, b.T).T for a, b in zip(state, draws, strict=True))), kept
 
 
-def _more_careful(state: State, tuning: Tuning) -> tuple[State, Tuning]:
-    target = next((t for t in _TARGETS if t > tuning.target_accept), tuning.target_accept)
+def _retarget(state: State, tuning: Tuning, target: float) -> tuple[State, Tuning]:
     # The rejection rate goes as the square of the step.
     shrink = np.log((1 - target) / (1 - tuning.target_accept)) / 2
     return state._replace(log_step=state.log_step + shrink), tuning._replace(target_accept=target)
