@@ -1,5 +1,7 @@
 from .comparison.bayes_factors import BayesFactor as BayesFactor
 from .comparison.bayes_factors import bayes_factor as bayes_factor
+from .comparison.selection.entry import select as select
+from .comparison.selection.result import Selection as Selection
 from .comparison.table import Comparison as Comparison
 from .comparison.table import compare as compare
 from .errors import DataError as DataError
@@ -16,5 +18,3 @@ from .models.descriptions import Polynomial as Polynomial
 from .results.fit import Fit as Fit
 from .results.prediction import Prediction as Prediction
 from .samplers.options import NUTS as NUTS
-from .comparison.selection.entry import select as select
-from .comparison.selection.result import Selection as Selection

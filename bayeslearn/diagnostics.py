@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, special
 
-_VALUES_PER_PASS = 2**17  # keeps the working arrays in cache
+from bayeslearn.runtime.threads import Workers
+
+_VALUES_PER_PASS = 2**16  # keeps the working arrays in cache
 
 
 class Convergence(NamedTuple):
@@ -22,7 +24,10 @@ class Convergence(NamedTuple):
 def convergence(draws: np.ndarray) -> Convergence:
     """Rank-normalised bulk ESS, tail ESS and split R-hat."""
     passes = min(draws.size // _VALUES_PER_PASS + 1, draws.shape[2])
-    parts = [_convergence(part) for part in np.array_split(draws, passes, axis=2)]
+    if passes == 1:
+        return _convergence(draws)
+    with Workers() as workers:
+        parts = workers.each(_convergence, np.array_split(draws, passes, axis=2))
     return Convergence(*np.concatenate(parts, axis=1))
 
 

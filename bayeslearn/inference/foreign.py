@@ -16,6 +16,7 @@ from bayeslearn.program.arguments import Program, bind_arguments
 from bayeslearn.program.target import Target, build_target
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.program_fit import Chains
+from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.threads import Workers
 
@@ -43,7 +44,7 @@ def from_numpyro(
     labels = label_sites(target, settings)
     positions = _positions(target, mcmc.get_samples(group_by_chain=True))
     _require_same_density(target, mcmc.last_state, positions[:, -1])
-    with Workers() as workers:
+    with one_blas_thread(), Workers() as workers:
         objective = Objective(target, DENSITY, workers)
         rng = np.random.default_rng(settings.seed)
         peaks = find_peaks(objective, search_starts(target, positions, 1, rng))

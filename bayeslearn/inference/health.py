@@ -29,9 +29,9 @@ def chain_problems(
     # The largest of very many R-hats passes 1.01 by chance alone.
     if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
         problems.append(
-            f"The chains disagree about {str(owners[r_hat.argmax()])!r} (R-hat {r_hat.max():.3f}). "
-            "Take more draws. If that does not help, look for several modes, or for a site that "
-            "the data do not identify."
+            f"The chains disagree about {str(owners[r_hat.argmax()])!r} "
+            f"(R-hat {r_hat.max():.3f}). Take more draws. If that does not help, look for several "
+            "modes, or for a site that the data do not identify."
         )
     if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
         problems.append(

@@ -19,6 +19,7 @@ from bayeslearn.program.target import Target, build_target
 from bayeslearn.results.labels import Labels
 from bayeslearn.results.observations import Observed
 from bayeslearn.results.program_fit import Chains, ProgramFit
+from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
@@ -26,6 +27,7 @@ from bayeslearn.samplers import nuts
 from bayeslearn.samplers.options import NUTS
 
 
+@one_blas_thread()
 def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
     """Check the program and its data, find a start, and run NUTS."""
     arguments = bind_arguments(program, data, settings.missing)
@@ -44,10 +46,11 @@ def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
         objective = Objective(target, DENSITY, workers)
         start, peaks = find_start(objective, init, settings.chains, rng)
         require_proper(objective, start.positions[0], peaks)
-        target.constrain(start.positions)  # compiles while the sampler does
+        if not compiling.done():
+            target.constrain(start.positions)  # compiles meanwhile
         workers.result(compiling)
         run = nuts.sample(target, start, options, settings.draws, rng, workers, progress)
-    chains = Chains(run.records.positions.copy(), peaks, run)
+    chains = Chains(run.records.positions, peaks, run)
     return assemble(target, chains, run.stats, run.notes, labels, "nuts", settings.seed)
 
 

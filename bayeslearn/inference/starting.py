@@ -83,7 +83,7 @@ def _around(objective: Objective, modes: Sequence[Peak], rng: np.random.Generato
 
 
 def _without_mode(objective: Objective, scattered: Points, chains: int) -> Points:
-    """Starts for a density with no smooth peak, such as a funnel: the best of the scattered ones."""
+    """Starts for a density with no smooth peak, such as a funnel."""
     best = np.argsort(-scattered.values)[:chains]
     # A few steps leave the far tails, and are too few to fall deep into a funnel.
     return objective.climb(scattered.positions[best], evaluations=10)

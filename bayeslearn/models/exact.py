@@ -1,15 +1,13 @@
 """Which exact posterior each prior leads to."""
 
-from threadpoolctl import ThreadpoolController
-
 from bayeslearn.conjugate import directions
 from bayeslearn.conjugate.posterior import CauchyG, FixedG, IndependentOfNoise, Posterior
 from bayeslearn.models import priors
 from bayeslearn.models.regression import Regression
+from bayeslearn.runtime.blas import one_blas_thread
 
 
-# The matrices here are p by p. Waking BLAS threads for them made a fit 50 times slower.
-@ThreadpoolController().wrap(limits=1, user_api="blas")
+@one_blas_thread()
 def posterior(problem: Regression) -> Posterior | None:
     """None where there is no exact path."""
     if problem.binary:

@@ -39,16 +39,16 @@ class Objective:
         self.target = target
         self._terms = np.array(terms)
         self._workers = workers
-        self._run = compiled(_climb_each, target.device, target.density.code)
+        self._run = compiled(_climb_each, target.device, target.density.code, serial=True)
 
     def evaluate(self, positions: np.ndarray) -> Points:
         return self.climb(positions, evaluations=1)
 
-    def climb(self, starts: np.ndarray, evaluations: int = 150) -> Points:
+    def climb(self, starts: np.ndarray, evaluations: int = 300) -> Points:
         """Go uphill from each row of `starts`, with at most so many gradients for each."""
         work = self.target.density.work * evaluations
         rows = int(np.clip(_WORK_PER_CALL // work, 1, _ROWS))
-        threaded = work * len(starts) > _WORK_PER_CALL / 20
+        threaded = work * len(starts) > _WORK_PER_CALL / 100
         if threaded:
             rows = min(rows, -(-len(starts) // 2))
 

@@ -12,7 +12,7 @@ _WIDENINGS = (1, 1, 0.3, 0.03, 3, 3, 10, 10, 100)
 
 def affordable_starts(target: Target) -> int:
     """How many starts cost little beside sampling."""
-    return int(np.clip(4e6 // (target.density.work + 2e4), 16, 64))
+    return int(np.clip(4e6 // (target.density.work + 2e3 * target.size + 2e4), 16, 64))
 
 
 def dispersed(objective: Objective, count: int, rng: np.random.Generator) -> Points:

@@ -1,5 +1,6 @@
 """A program's sites, read into one graph over a flat unconstrained vector."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -187,13 +188,22 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
         transform = transform_of(site)
         arrays["log_jacobian"] = _log_jacobian(transform, free, value)
         arrays |= _whereabouts(base)
-    terms = fn.log_prob(value)
+    # A latent is in its support by construction, and checking that again slows the compiler.
+    terms = (fn if free is None else _unchecked(fn)).log_prob(value)
     # `to_event` sums over what are really separate observations.
     summed = fn.event_dim > base.event_dim and role == "observed"
     arrays["pointwise"] = _separate_terms(base, value, arrays["mask"]) if summed else terms
     if site["scale"] is not None:
         arrays["scale"], terms = site["scale"], site["scale"] * terms
     return facts, arrays | {"total": jnp.sum(terms)}
+
+
+def _unchecked(distribution: Any) -> Any:
+    bare = copy.copy(distribution)
+    bare._validate_args = False
+    if isinstance(bare, _WRAPPERS):
+        bare.base_dist = _unchecked(bare.base_dist)
+    return bare
 
 
 def _numeric(name: str, value: Any) -> np.ndarray:

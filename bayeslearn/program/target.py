@@ -21,7 +21,6 @@ from bayeslearn.program.sites import Trace, constrainer, trace, transform_of, un
 from bayeslearn.runtime.devices import Device, computing_on
 
 
-
 class Terms[T](NamedTuple):
     """The log density of a position is their sum. All constants are included."""
 

@@ -26,6 +26,7 @@ from bayeslearn.program.sites import included
 from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Fit, Maximum, Peak
 from bayeslearn.results.prediction import Prediction
+from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import metric, nuts
@@ -112,7 +113,7 @@ class ProgramFit(Fit):
     @cached_property
     def _all_peaks(self) -> list[newton.Peak]:
         """Evidence needs every mode, so it searches from more starts than the fit did."""
-        with Workers() as workers:
+        with one_blas_thread(), Workers() as workers:
             objective = Objective(self.target, DENSITY, workers)
             starts = search_starts(
                 self.target, self.chains.positions, _WIDER_SEARCH, self._rng("modes")
@@ -127,7 +128,7 @@ class ProgramFit(Fit):
             known = target.log_density(positions.reshape(-1, target.size))
         steps = np.mean(self.sample_stats.get("n_steps", 15))
         divergences: list[float] = []
-        with Workers() as workers:
+        with one_blas_thread(), Workers() as workers:
             estimate = bridge_evidence(
                 target.log_density,
                 Draws(positions, known.reshape(positions.shape[:2])),
@@ -171,7 +172,7 @@ class ProgramFit(Fit):
                 "mle": (LIKELIHOOD, "likelihood's maximum"),
                 "map": (POSTERIOR, "posterior mode"),
             }[at]
-            with Workers() as workers:
+            with one_blas_thread(), Workers() as workers:
                 objective = Objective(self.target, terms, workers)
                 starts = search_starts(self.target, self.chains.positions, 1, self._rng("maximum"))
                 self._maxima[at] = find_maximum(objective, starts, what).position
@@ -185,7 +186,7 @@ class ProgramFit(Fit):
         self._peak_position(
             "mle"
         )  # the criteria need a regular likelihood, wherever they are taken
-        with Workers() as workers:
+        with one_blas_thread(), Workers() as workers:
             likelihood = Objective(self.target, LIKELIHOOD, workers)
             (value,) = likelihood.evaluate(self._peak_position(at)[None]).values
         return Maximum(float(value), self.target.size, observations)

@@ -14,26 +14,47 @@ from bayeslearn.runtime.devices import Device, computing_on
 
 _FUNCTIONS_IN_MEMORY = 128
 _BYTES_ON_DISK = 256 * 2**20
-# XLA stops at 256 bits by default. Wider vectors speed up `exp` and `log` on CPUs that have them.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS = {
+    # Wider vectors than XLA's default speed up `exp` and `log` on CPUs that have them.
+    "xla_cpu_prefer_vector_width": 512,
+}
+# For loops that already have a core each. Without its own threads and library calls, XLA compiles
+# a whole loop into one kernel, and LLVM's higher levels add only compile time to that.
+_SERIAL_OPTIONS = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_backend_optimization_level": 1,
+}
+
+
+class Compiled:
+    """A jitted function that runs in float64 on one device and returns NumPy arrays."""
+
+    def __init__(self, function: Callable[..., Any], device: Device, serial: bool) -> None:
+        _use_disk_cache()
+        options = _OPTIONS | (_SERIAL_OPTIONS if serial and device.platform == "cpu" else {})
+        self._jitted = jax.jit(function, compiler_options=options)
+        self._device = device
+        self.has_run = False
+
+    def __call__(self, *arguments: Any) -> Any:
+        with computing_on(self._device):
+            results = jax.tree.map(np.asarray, self._jitted(*arguments))
+        self.has_run = True
+        return results
 
 
 @lru_cache(maxsize=_FUNCTIONS_IN_MEMORY)
-def compiled(function: Callable[..., Any], device: Device, *static: Hashable) -> Callable[..., Any]:
-    """`function` under `jit`, with its first arguments fixed. Its results are NumPy arrays."""
-    _use_disk_cache()
+def compiled(
+    function: Callable[..., Any], device: Device, *static: Hashable, serial: bool = False
+) -> Compiled:
+    """`function` with its first arguments fixed. A `serial` one uses one core, if on a CPU."""
 
     def specialised(*arguments: Any) -> Any:
         return function(*static, *arguments)
 
     specialised.__name__ = function.__name__
-    jitted = jax.jit(specialised, compiler_options=_OPTIONS)
-
-    def call(*arguments: Any) -> Any:
-        with computing_on(device):
-            return jax.tree.map(np.asarray, jitted(*arguments))
-
-    return call
+    return Compiled(specialised, device, serial)
 
 
 @cache

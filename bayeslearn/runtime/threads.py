@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+CORES = os.cpu_count() or 1
+
 
 class Workers(ThreadPoolExecutor):
     """A pool for one `with` block. Compiled code releases the GIL, so its threads run at once.
@@ -14,7 +16,7 @@ class Workers(ThreadPoolExecutor):
     """
 
     def __init__(self) -> None:
-        super().__init__(max(os.cpu_count() or 1, 2), thread_name_prefix="bayeslearn")
+        super().__init__(max(CORES, 2), thread_name_prefix="bayeslearn")
         self._leaving = threading.Event()
 
     def each[T, R](self, task: Callable[[T], R], items: Iterable[T]) -> list[R]:

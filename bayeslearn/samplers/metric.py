@@ -80,7 +80,8 @@ def from_factor(factor: np.ndarray) -> Metric:
     """Dense where that is cheap, or where a few axes cannot describe the correlations."""
     if len(factor) <= _ALWAYS_DENSE:
         return Dense(factor)
-    scales = np.sqrt(np.linalg.norm(factor, axis=1) / np.linalg.norm(np.linalg.inv(factor), axis=0))
+    # Given its few hyperparameters, a hierarchical model's effects are nearly independent.
+    scales = 1 / np.linalg.norm(np.linalg.inv(factor), axis=0)
     scaled = factor / scales[:, None]
     variances, axes = np.linalg.eigh(scaled @ scaled.T)
     if variances[0] < 1e-9 * variances[-1]:

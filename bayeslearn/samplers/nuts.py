@@ -15,6 +15,7 @@ from bayeslearn.samplers.runner import Runner
 from bayeslearn.samplers.warmup import warm_up
 
 _RETRY_SHRINK = 0.5
+_VALUES_PER_STRETCH = 2**22
 
 
 class Start(NamedTuple):
@@ -34,28 +35,28 @@ class Run:
     records: Records
     state: State
     tuning: Tuning
+    thin: int
+    max_tree_depth: int  # the user's limit, which the tuning may lie below
     notes: tuple[str, ...] = ()
 
     def onward(self, draws: int, rng: np.random.Generator, workers: Workers) -> "Run":
         """The next `draws` of each chain."""
         chains = len(self.state.position)
         with Progress(shown=False) as progress:
-            runner = _runner(
-                self.target, self.tuning.max_tree_depth, rng.spawn(chains), workers, progress
-            )
-            state, rows = runner.advance(self.state, self.tuning, np.zeros(draws))
-        return replace(self, records=Records.read(rows), state=state, notes=())
+            runner = _runner(self.target, self.max_tree_depth, rng.spawn(chains), workers, progress)
+            state, records = _draw(runner, self.state, self.tuning, draws, self.thin)
+        return replace(self, records=records, state=state, notes=())
 
     @property
     def stats(self) -> dict[str, np.ndarray]:
         """ArviZ's `sample_stats`."""
         floats = ("lp", "energy", "acceptance_rate", "step_size")
         return {
-            **{name: getattr(self.records, name).copy() for name in floats},
+            **{name: getattr(self.records, name) for name in floats},
             "n_steps": self.records.n_steps.astype(int),
             "tree_depth": self.records.tree_depth.astype(int),
             "diverging": self.records.diverging.astype(bool),
-            "reached_max_treedepth": self.records.n_steps >= 2**self.tuning.max_tree_depth - 1,
+            "reached_max_treedepth": self.records.tree_depth >= self.max_tree_depth,
         }
 
 
@@ -75,16 +76,16 @@ def sample(
     notes = []
     if warm.restarts:
         notes.append(f"Warm-up restarted a chain {warm.restarts} times, from a region of no mass.")
-    progress.begin("sampling")
-    state, rows = runner.advance(warm.state, warm.tuning, np.zeros(draws))
-    if divergences := int(Records.read(rows).diverging.sum()):
+    progress.begin("sampling", chains * draws * (warm.thin - 1))
+    state, records = _draw(runner, warm.state, warm.tuning, draws, warm.thin)
+    if divergences := int(records.diverging.sum()):
         notes.append(
             f"A first run had {divergences} divergences, and was redone with a smaller step."
         )
-        progress.begin("sampling again", chains * draws)
+        progress.begin("sampling again", chains * draws * warm.thin)
         state = state._replace(log_step=state.log_step + np.log(_RETRY_SHRINK))
-        state, rows = runner.advance(state, warm.tuning, np.zeros(draws))
-    return Run(target, Records.read(rows), state, warm.tuning, tuple(notes))
+        state, records = _draw(runner, state, warm.tuning, draws, warm.thin)
+    return Run(target, records, state, warm.tuning, warm.thin, options.max_tree_depth, tuple(notes))
 
 
 def precompile(target: Target, options: NUTS, chains: int, workers: Workers) -> None:
@@ -94,6 +95,18 @@ def precompile(target: Target, options: NUTS, chains: int, workers: Workers) -> 
     runner = _runner(target, options.max_tree_depth, rngs, workers, Progress(shown=False))
     state = _first_state(Start(zeros, np.zeros(chains), zeros, metric))
     runner.compile(state, Tuning(metric, 0.8, options.max_tree_depth))
+
+
+def _draw(
+    runner: Runner, state: State, tuning: Tuning, draws: int, thin: int
+) -> tuple[State, Records]:
+    """Kept draws, in stretches, so that the transitions between them need little memory."""
+    stretch = max(_VALUES_PER_STRETCH // (thin * state.position.size), 1)
+    parts = []
+    for first in range(0, draws, stretch):
+        state, rows = runner.advance(state, tuning, np.zeros(thin * min(stretch, draws - first)))
+        parts.append([field.copy() for field in Records.read(rows).thinned(thin)])
+    return state, Records(*(np.concatenate(fields, axis=1) for fields in zip(*parts, strict=True)))
 
 
 def _runner(

@@ -16,10 +16,12 @@ import numpy as np
 from bayeslearn.program.function import Data, Function
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.progress import Progress
-from bayeslearn.runtime.threads import Workers
+from bayeslearn.runtime.threads import CORES, Workers
 
 _BLOCK_SECONDS = 0.1
-_VALUES_PER_BUFFER = 2**15
+_VALUES_PER_BUFFER = 2**16
+_LONG_ARRAYS = 1e6
+_WORTH_A_THREAD = 2e5  # work over a run of transitions
 
 
 class Kernel(Protocol):
@@ -54,9 +56,12 @@ class Runner:
         progress: Progress,
     ) -> None:
         self.kernel, self.progress = kernel, progress
-        self._data, self._rngs, self._workers = density.data, rngs, workers
+        self._density, self._rngs, self._workers = density, rngs, workers
         self._batched = batches_chains(density.device)
-        self._block = compiled(_block, density.device, kernel, self._batched)
+        # XLA's own threads pay only where the chains leave cores idle and the arrays are long.
+        serial = density.work < _LONG_ARRAYS or 2 * len(rngs) > CORES
+        self._block = compiled(_block, density.device, kernel, self._batched, serial=serial)
+        self.work = density.work
         self._rows = int(np.clip(_VALUES_PER_BUFFER // kernel.record_size, 16, 1024))
         self._budget = max(int(2e7 // density.work), 1)
 
@@ -72,15 +77,18 @@ class Runner:
                 own = self._fill(own, tuning, gains[span], self._rngs[lane], records[lane, span])
             return own
 
-        ends = self._workers.each(drive, lanes)
+        threaded = self.work * len(gains) > _WORTH_A_THREAD
+        ends = self._workers.each(drive, lanes) if threaded else list(map(drive, lanes))
         return ends[0] if self._batched else jax.tree.map(lambda *f: np.stack(f), *ends), records
 
     def compile(self, state: Any, tuning: Any) -> None:
         """Compile for arguments like these, without drawing anything."""
+        if self._block.has_run:
+            return
         lane: Any = slice(None) if self._batched else 0
         own = jax.tree.map(lambda field: field[lane], state)
         noise = self._noise(self._rngs[lane], 0)
-        self._block(self._data, tuning, own, noise, np.zeros(self._rows), np.zeros(3, int))
+        self._block(self._density.data, tuning, own, noise, np.zeros(self._rows), np.zeros(3, int))
 
     def _fill(self, state: Any, tuning: Any, gains: np.ndarray, rngs: Any, out: np.ndarray) -> Any:
         noise, padded = self._noise(rngs, len(gains)), np.resize(gains, self._rows)
@@ -90,7 +98,7 @@ class Runner:
             began = time.perf_counter()
             limits = np.array([done, len(gains), self._budget])
             state, records, (reached, spent) = self._block(
-                self._data, tuning, state, noise, padded, limits
+                self._density.data, tuning, state, noise, padded, limits
             )
             self._budget = int(spent * _BLOCK_SECONDS / (time.perf_counter() - began)) + 1
             out[..., done:reached, :] = np.moveaxis(records[done:reached], 0, -2)

@@ -14,49 +14,78 @@ _WINDOWS = (10, 20, 30, 45, 65, 95, 135, 200, 300, 500)  # their sum is the cap
 _FLOOR = 2  # windows that always run
 _STEP_WINDOW = 40
 _EARLY_TREE_DEPTH = 5  # long trajectories under a poor metric teach little for their cost
-_STABLE = 0.25  # the change in any direction's log scale, beyond noise, that is not worth a window
-_TARGETS = (0.8, 0.9, 0.95)  # acceptance rates, from a nearly normal posterior to a difficult one
-_ODDNESS_LIMITS = np.array([1.7, 5, 20])
+_STABLE = 0.25  # a metric that gains less than this is not worth another window
+
+# Oddness (see `_refine`) is 1 for a normal posterior. These are the levels at which it matters.
+_NORMAL = 1.1
+_CORRELATED = 1.25  # a draw is worth about half an independent one
+_ODD = np.array([1.7, 5, 20])  # each adds a window, since rare narrow parts take longer to meet
+
+_TARGETS = (0.8, 0.9, 0.95)
+_RISKS = np.array([0.35, 1.5])  # (oddness - 1) step^2 at which the next target is taken
+_CHEAP = 3e5  # work in a transition: tens of microseconds
+_DECORRELATING_LENGTH = 2.0
 
 
 class Warm(NamedTuple):
     state: State
     tuning: Tuning
-    draws: int  # per chain
-    restarts: int
+    restarts: int = 0
+    oddness: float = np.nan
+    diverged: bool = False
+    thin: int = 1
 
 
 def warm_up(runner: Runner, state: State, metric: Metric, options: NUTS) -> Warm:
     """Tune on all chains together. Nothing that is returned adapts any further."""
     tuning = Tuning(metric, options.target_accept or _TARGETS[0], options.max_tree_depth)
-    spent = restarts = 0
     final = _STEP_WINDOW if options.warmup is None else min(options.warmup // 2, 3 * _STEP_WINDOW)
-    for number, length in enumerate(_windows(options.warmup, final)):
-        depth = min(_EARLY_TREE_DEPTH + number, options.max_tree_depth)
+    warm = _learn_metric(runner, Warm(state, tuning), options.warmup, final)
+    if options.target_accept is None:
+        risk = (warm.oddness - 1) * np.exp(2 * np.median(warm.state.log_step))
+        caution = min(int(np.sum(risk > _RISKS)) + warm.diverged, len(_TARGETS) - 1)
+        warm = _retarget(warm, _TARGETS[caution])
+    warm = _learn_step(runner, warm, final) if final else warm
+    return warm._replace(thin=options.thin or warm.thin)
+
+
+def _learn_metric(runner: Runner, warm: Warm, warmup: int | None, final: int) -> Warm:
+    for number, length in enumerate(_windows(warmup, final)):
+        tuning = warm.tuning
+        depth = min(_EARLY_TREE_DEPTH + number, tuning.max_tree_depth)
         gains = 2.5 / (np.arange(length) + 2) ** 0.7
-        state, records = _window(runner, state, tuning._replace(max_tree_depth=depth), gains)
-        spent += length
+        state, records = _window(runner, warm.state, tuning._replace(max_tree_depth=depth), gains)
         # The start of a window may still be on its way to the typical set.
-        settled = Records(*(field[:, length // 4 :] for field in records))
-        state, kept = _restart_stuck_chains(state, settled, tuning.metric)
-        restarts += int(np.sum(~kept))
-        settled = Records(*(field[kept] for field in settled))
-        state, metric, change, oddness = _refine(state, settled, tuning.metric)
-        tuning = tuning._replace(metric=metric)
-        stable = change < _STABLE and kept.all() and not _drifting(settled.lp)
-        # A posterior that is far from normal has rare narrow parts, which take longer to meet.
-        oddity = int(np.sum(oddness > _ODDNESS_LIMITS))
-        if options.warmup is None and number + 1 >= _FLOOR + oddity and stable:
+        records = Records(*(field[:, length // 4 :] for field in records))
+        state, kept = _restart_stuck_chains(state, records, tuning.metric)
+        records = Records(*(field[kept] for field in records))
+        state, metric, gain, oddness = _refine(state, records, tuning.metric)
+        restarts, diverged = warm.restarts + int(np.sum(~kept)), bool(records.diverging.any())
+        warm = Warm(state, tuning._replace(metric=metric), restarts, oddness, diverged)
+        long_enough = warmup is None and number + 1 >= _FLOOR + np.sum(oddness > _ODD)
+        if long_enough and gain < _STABLE and kept.all() and not _drifting(records.lp):
             break
-    if options.target_accept is None and spent:
-        caution = min(oddity + int(settled.diverging.any()), len(_TARGETS) - 1)
-        state, tuning = _retarget(state, tuning, _TARGETS[caution])
-    if final:
-        gains = np.sqrt(0.2 / (1 - tuning.target_accept)) * 2 / (np.arange(final) + 5)
-        state, records = _window(runner, state, tuning, gains)
-        log_step = np.median(np.log(records.step_size[:, final // 2 :]).mean(axis=1))
-        state = state._replace(log_step=np.full(len(state.log_step), log_step))
-    return Warm(state, tuning, spent + final, restarts)
+    return warm
+
+
+def _learn_step(runner: Runner, warm: Warm, length: int) -> Warm:
+    """One step size for all chains, and what follows from it."""
+    tuning = warm.tuning
+    # The acceptance rate answers to the step more weakly as it nears 1.
+    gains = np.sqrt(0.2 / (1 - tuning.target_accept)) * 2 / (np.arange(length) + 5)
+    state, records = _window(runner, warm.state, tuning, gains)
+    log_step = np.median(np.log(records.step_size[:, length // 2 :]).mean(axis=1))
+    if warm.oddness < _NORMAL:
+        # On a standard normal, a trajectory that runs on to its U-turn ends opposite its start,
+        # at twice the cost and with the same distance from the centre.
+        depth = int(np.ceil(np.log2(1 + _DECORRELATING_LENGTH / np.exp(log_step))))
+        tuning = tuning._replace(max_tree_depth=min(max(depth, 2), tuning.max_tree_depth))
+    cheap = runner.work * records.n_steps.mean() < _CHEAP
+    return warm._replace(
+        state=state._replace(log_step=np.full(len(state.log_step), log_step)),
+        tuning=tuning,
+        thin=2 if cheap and warm.oddness > _CORRELATED else 1,
+    )
 
 
 def _windows(warmup: int | None, final: int) -> Iterator[int]:
@@ -84,8 +113,8 @@ def _window(
 def _refine(state: State, records: Records, metric: Metric) -> tuple[State, Metric, float, float]:
     """A better metric, the log of what it gains, and how far from normal it leaves the posterior.
 
-    The last is the largest product of the variances of a coordinate and its gradient, which is 1
-    for a standard normal and more for anything else.
+    The last, the oddness, is 1 / r^2 for the weakest correlation r between a whitened coordinate
+    and its gradient. Only for a standard normal is each minus the other.
     """
     draws, gradients = (_pooled(field) for field in (records.positions, records.gradients))
     if len(draws) < 4 or not draws.any():
@@ -145,7 +174,8 @@ def _restart_stuck_chains(
     return State(*(np.where(kept, a.T, b.T).T for a, b in zip(state, draws, strict=True))), kept
 
 
-def _retarget(state: State, tuning: Tuning, target: float) -> tuple[State, Tuning]:
+def _retarget(warm: Warm, target: float) -> Warm:
     # The rejection rate goes as the square of the step.
-    shrink = np.log((1 - target) / (1 - tuning.target_accept)) / 2
-    return state._replace(log_step=state.log_step + shrink), tuning._replace(target_accept=target)
+    shrink = np.log((1 - target) / (1 - warm.tuning.target_accept)) / 2
+    state = warm.state._replace(log_step=warm.state.log_step + shrink)
+    return warm._replace(state=state, tuning=warm.tuning._replace(target_accept=target))

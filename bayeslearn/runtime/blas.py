@@ -1,0 +1,28 @@
+"""Keep NumPy's linear algebra on one thread while our own threads need the cores."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be found
+from threadpoolctl import ThreadpoolController
+
+_LIBRARIES = ThreadpoolController()
+_LOCK = threading.Lock()
+_limits: list = []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """On small matrices, waking BLAS threads costs more than the work, and they spin afterwards.
+
+    The limit is process-wide. Each restores what it found, so undoing them last to first, whichever
+    thread leaves, ends with the user's own setting.
+    """
+    with _LOCK:
+        _limits.append(_LIBRARIES.limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _limits.pop().restore_original_limits()
