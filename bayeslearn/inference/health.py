@@ -35,8 +35,8 @@ def chain_problems(
         )
     if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
         problems.append(
-            f"The draws of {str(owners[ess.argmin()])!r} are worth only {ess.min():.0f} independent "
-            "ones, too few for reliable intervals. Take more draws."
+            f"The draws of {str(owners[ess.argmin()])!r} are worth only {ess.min():.0f} "
+            "independent ones, too few for reliable intervals. Take more draws."
         )
     if problems and (capped := np.mean(stats.get("reached_max_treedepth", 0))) > 0.1:
         problems.append(f"{capped:.0%} of trajectories were cut short by max_tree_depth.")
