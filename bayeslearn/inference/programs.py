@@ -42,13 +42,13 @@ def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
     rng = np.random.default_rng(settings.seed)
     total = settings.chains * settings.draws
     with Progress(settings.progress, total) as progress, Workers() as workers:
-        compiling = workers.submit(nuts.precompile, target, options, settings.chains, workers)
+        compiling = nuts.precompile(target, options, settings.chains, workers)
         objective = Objective(target, DENSITY, workers)
         start, peaks = find_start(objective, init, settings.chains, rng)
         require_proper(objective, start.positions[0], peaks)
-        if not compiling.done():
+        if compiling:
             target.constrain(start.positions)  # compiles meanwhile
-        workers.result(compiling)
+            workers.result(compiling)
         run = nuts.sample(target, start, options, settings.draws, rng, workers, progress)
     chains = Chains(run.records.positions, peaks, run)
     return assemble(target, chains, run.stats, run.notes, labels, "nuts", settings.seed)

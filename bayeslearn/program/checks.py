@@ -32,9 +32,11 @@ def check_operands(sites: Mapping[str, Node], arguments: Mapping[str, Any]) -> N
     for name, output in sites.items():
         fresh = [node for node in upstream([output], stop=seen, data=True) if node not in seen]
         seen.update(fresh)
-        for index, length in _stray_indices(fresh):
+        for index, length in _stray_indices(fresh, arguments):
+            suspects = _holders(index, arguments)
+            source = f" (found in argument {quoted(suspects)})" if suspects else ""
             raise DataError(
-                f"Site {name!r} uses index {index}{_source(index, arguments)} on an axis of length "
+                f"Site {name!r} uses index {index}{source} on an axis of length "
                 f"{length}. Indices run from 0 to {length - 1}; JAX would silently use another."
             )
         for node in fresh:
@@ -92,17 +94,24 @@ def _require_finite_operands(name: str, node: Node) -> None:
                 )
 
 
-def _stray_indices(nodes: Iterable[Node]) -> Iterator[tuple[int, int]]:
+def _stray_indices(
+    nodes: Iterable[Node], arguments: Mapping[str, Any]
+) -> Iterator[tuple[int, int]]:
     """Each constant index that falls outside its axis, with that axis's length."""
     for node in nodes:
         if node.name == "scan":
             for body in _extreme_steps(node):
-                yield from _stray_indices(upstream(body, data=True))
+                yield from _stray_indices(upstream(body, data=True), arguments)
         for indices, length, window in _indexings(node):
             stray = indices[(indices < 0) | (indices > length - window)]
-            if stray.size:
-                # JAX has already added the length to a negative index.
-                yield int(stray[0] - (length if stray[0] < 0 else 0)), length
+            if not stray.size:
+                continue
+            # JAX has already added the length to a negative index.
+            index = int(stray[0] - (length if stray[0] < 0 else 0))
+            # Libraries write out of range on purpose, to drop entries. A user's column does not.
+            sizes = [arguments[name].size for name in _holders(index, arguments)]
+            if not node.name.startswith("scatter") or indices.size in sizes:
+                yield index, length
 
 
 def _indexings(node: Node) -> Iterator[tuple[np.ndarray, int, int]]:
@@ -146,10 +155,9 @@ def _extreme_steps(scan: Node) -> Iterator[list[Node]]:
         yield inline(body, inputs)
 
 
-def _source(index: int, arguments: Mapping[str, Any]) -> str:
-    suspects = [
+def _holders(index: int, arguments: Mapping[str, Any]) -> list[str]:
+    return [
         name
         for name, value in arguments.items()
         if isinstance(value, np.ndarray) and value.dtype.kind == "i" and (value == index).any()
     ]
-    return f" (found in argument {quoted(suspects)})" if suspects else ""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import platformdirs
 
 from bayeslearn.runtime.devices import Device, computing_on
+from bayeslearn.runtime.threads import Workers
 
 _FUNCTIONS_IN_MEMORY = 128
 _BYTES_ON_DISK = 256 * 2**20
@@ -35,13 +37,24 @@ class Compiled:
         options = _OPTIONS | (_SERIAL_OPTIONS if serial and device.platform == "cpu" else {})
         self._jitted = jax.jit(function, compiler_options=options)
         self._device = device
-        self.has_run = False
+        self._has_run = False
 
     def __call__(self, *arguments: Any) -> Any:
         with computing_on(self._device):
             results = jax.tree.map(np.asarray, self._jitted(*arguments))
-        self.has_run = True
+        self._has_run = True
         return results
+
+    def prepare(self, workers: Workers, *arguments: Any) -> Future | None:
+        """Start compiling for arguments like these, which must ask for no work. None if it is done.
+
+        Lowering needs the GIL, so it happens here and at once. XLA's part goes to a worker.
+        """
+        if self._has_run:
+            return None
+        with computing_on(self._device):
+            self._jitted.lower(*arguments)
+        return workers.submit(self, *arguments)
 
 
 @lru_cache(maxsize=_FUNCTIONS_IN_MEMORY)

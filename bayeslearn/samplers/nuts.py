@@ -1,5 +1,6 @@
 """NUTS from start to kept draws, and onward from there whenever more are needed."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -88,13 +89,13 @@ def sample(
     return Run(target, records, state, warm.tuning, warm.thin, options.max_tree_depth, tuple(notes))
 
 
-def precompile(target: Target, options: NUTS, chains: int, workers: Workers) -> None:
-    """Compile the sampler, so that another thread can look for a start meanwhile."""
+def precompile(target: Target, options: NUTS, chains: int, workers: Workers) -> Future | None:
+    """Compile the sampler in a worker, so that this thread can look for a start meanwhile."""
     zeros, metric = np.zeros((chains, target.size)), diagonal(np.ones(target.size))
     rngs = [np.random.default_rng(0)] * chains
     runner = _runner(target, options.max_tree_depth, rngs, workers, Progress(shown=False))
     state = _first_state(Start(zeros, np.zeros(chains), zeros, metric))
-    runner.compile(state, Tuning(metric, 0.8, options.max_tree_depth))
+    return runner.prepare(state, Tuning(metric, 0.8, options.max_tree_depth))
 
 
 def _draw(

@@ -7,6 +7,7 @@ heard. The random numbers are drawn beforehand, so where blocks end has no effec
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any, Protocol
 
 import jax
@@ -81,14 +82,12 @@ class Runner:
         ends = self._workers.each(drive, lanes) if threaded else list(map(drive, lanes))
         return ends[0] if self._batched else jax.tree.map(lambda *f: np.stack(f), *ends), records
 
-    def compile(self, state: Any, tuning: Any) -> None:
-        """Compile for arguments like these, without drawing anything."""
-        if self._block.has_run:
-            return
+    def prepare(self, state: Any, tuning: Any) -> Future | None:
+        """Start compiling for arguments like these, without drawing anything."""
         lane: Any = slice(None) if self._batched else 0
         own = jax.tree.map(lambda field: field[lane], state)
-        noise = self._noise(self._rngs[lane], 0)
-        self._block(self._density.data, tuning, own, noise, np.zeros(self._rows), np.zeros(3, int))
+        idle = self._noise(self._rngs[lane], 0), np.zeros(self._rows), np.zeros(3, int)
+        return self._block.prepare(self._workers, self._density.data, tuning, own, *idle)
 
     def _fill(self, state: Any, tuning: Any, gains: np.ndarray, rngs: Any, out: np.ndarray) -> Any:
         noise, padded = self._noise(rngs, len(gains)), np.resize(gains, self._rows)

@@ -35,6 +35,11 @@ def grouped(group, y):
     sample("y", dist.Normal(sample("a", dist.Normal(0, 1).expand([3]))[group], 1), obs=y)
 
 
+def summed(group, y):
+    parts = sample("parts", dist.Normal(0, 1).expand([6]))
+    sample("y", dist.Normal(jnp.zeros(3).at[group].add(parts), 1), obs=y[:3])
+
+
 def third(y):
     sample("y", dist.Normal(sample("a", dist.Normal(0, 1).expand([3]))[3], 1), obs=y)
 
@@ -87,6 +92,7 @@ CASES = [
     (line, {"x": X[:0], "y": X[:0]}, bl.DataError, "'obs' has no observations"),
     (grouped, {"group": GROUP + 1, "y": X}, bl.DataError, "'y' uses index 3.*'group'.*length 3"),
     (grouped, {"group": GROUP - 4, "y": X}, bl.DataError, "index -4"),
+    (summed, {"group": GROUP + 1, "y": X}, bl.DataError, "index 3.*'group'"),
     (third, {"y": X}, bl.DataError, "index 3"),
     (scanned, {"group": GROUP + 1, "y": X}, bl.DataError, "index 3.*'group'"),
     (line, {"y": X}, bl.DataError, "needs an argument 'x'"),
