@@ -1,7 +1,7 @@
 """A formula and a table in, checked arrays out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +10,8 @@ import pandas as pd
 from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.tables.aliasing import dependence
 from bayeslearn.tables.coding import Coding, Table, evaluate, finite, read
-from bayeslearn.tables.expressions import Expression
-from bayeslearn.tables.formulas import INTERCEPT, parse
+from bayeslearn.tables.expressions import Expression, Memory
+from bayeslearn.tables.formulas import INTERCEPT, Formula, parse
 from bayeslearn.tables.frames import as_frame, column_named, is_missing
 from bayeslearn.tables.labels import classes
 
@@ -60,6 +60,20 @@ class Design:
             raise DataError(f"{_describe(gaps)} Fill or remove those rows to predict.")
         return self.coding.apply(table, frame.index)
 
+    def next_batch(self, data: Any, missing: str) -> "Design":
+        """Further rows with a continuous response, coded as the fitted rows were."""
+        formula = self.coding.formula
+        learnt: Memory = {}
+        table, rows, dropped, notes = _complete_rows(as_frame(data), formula, missing)
+        y = _measured(_response(formula.response, table, rows, learnt))
+        if learnt:
+            raise ModelError(
+                f"The response {self.response!r} would be on a different scale in each batch. "
+                "Compute it in the table, with the same constants for both."
+            )
+        x = self.coding.apply(table, rows)
+        return replace(self, y=y, x=x, notes=tuple(notes), dropped_rows=dropped)
+
 
 def design(
     formula: str,
@@ -74,26 +88,11 @@ def design(
     `missing` is "raise" or "drop". `proper_prior=True` allows what only a proper prior can
     fit: a constant response, and no more rows than columns.
     """
-    if missing not in ("raise", "drop"):
-        raise ModelError(f"A ready-made model takes missing='raise' or 'drop', not {missing!r}.")
     frame = as_frame(data)
     parsed = parse(formula, tuple(frame.columns))
-    table, rows = _table(frame, (parsed.response, *parsed.factors)), frame.index
-    notes, dropped = [], rows[:0]
-    if gaps := _gaps(table):
-        if missing == "raise":
-            raise DataError(f'{_describe(gaps)} Pass missing="drop" to leave those rows out.')
-        keep = ~rows.isin(np.concatenate(list(gaps.values())))
-        table = {name: column[keep] for name, column in table.items()}
-        rows, dropped = rows[keep], rows[~keep]
-        notes.append(
-            f"Dropped {len(dropped)} of {len(frame)} rows for missing values in {quoted(gaps)}."
-        )
-    if not len(rows):
-        raise DataError(" ".join(["The table has no rows to fit.", *notes]))
-
+    table, rows, dropped, notes = _complete_rows(frame, parsed, missing)
     label = parsed.response.label
-    observed = _response(parsed.response, table, rows)
+    observed = _response(parsed.response, table, rows, {})
     y, modelled = classes(observed) if response == "binary" else (_measured(observed), None)
     if modelled is not None:
         notes.append(f"The model is for the probability that {label} is {modelled!r}.")
@@ -117,10 +116,32 @@ def design(
         response=label,
         modelled=modelled,
         notes=tuple(notes),
-        dropped_rows=tuple(dropped.tolist()),
+        dropped_rows=dropped,
         spans_constant=spans_constant,
         coding=coding,
     )
+
+
+def _complete_rows(
+    frame: pd.DataFrame, formula: Formula, missing: str
+) -> tuple[Table, pd.Index, tuple[int, ...], list[str]]:
+    """The formula's columns without their gaps, the rows kept and dropped, and a note of it."""
+    if missing not in ("raise", "drop"):
+        raise ModelError(f"A ready-made model takes missing='raise' or 'drop', not {missing!r}.")
+    table, rows = _table(frame, (formula.response, *formula.factors)), frame.index
+    notes, dropped = [], rows[:0]
+    if gaps := _gaps(table):
+        if missing == "raise":
+            raise DataError(f'{_describe(gaps)} Pass missing="drop" to leave those rows out.')
+        keep = ~rows.isin(np.concatenate(list(gaps.values())))
+        table = {name: column[keep] for name, column in table.items()}
+        rows, dropped = rows[keep], rows[~keep]
+        notes.append(
+            f"Dropped {len(dropped)} of {len(frame)} rows for missing values in {quoted(gaps)}."
+        )
+    if not len(rows):
+        raise DataError(" ".join(["The table has no rows to fit.", *notes]))
+    return table, rows, tuple(dropped.tolist()), notes
 
 
 def _table(frame: pd.DataFrame, expressions: Iterable[Expression]) -> Table:
@@ -142,10 +163,10 @@ def _describe(gaps: dict[str, pd.Index]) -> str:
     )
 
 
-def _response(expression: Expression, table: Table, rows: pd.Index) -> pd.Series:
+def _response(expression: Expression, table: Table, rows: pd.Index, memory: Memory) -> pd.Series:
     if expression.is_column:
         return table[expression.label]
-    values = evaluate(expression, read([expression], table), rows, {})
+    values = evaluate(expression, read([expression], table), rows, memory)
     if isinstance(values, dict) or np.ndim(values) != 1:
         raise ModelError(f"The response {expression.label!r} must be a single column.")
     return pd.Series(np.asarray(values), index=rows, name=expression.label)
@@ -176,9 +197,12 @@ def _describe_aliasing(aliased: tuple[int, ...], x: np.ndarray, columns: tuple[s
             "cannot be estimated. Remove it; if it is an interaction, a cell has no rows."
         )
     distinct = len(np.unique(x[:, aliased], axis=0))
-    advice = (
-        f"There are too few distinct values: {distinct} for these {len(aliased)} coefficients."
-        if distinct < len(aliased)
-        else "Remove one of them, or if they are powers or products, centre the variables first."
-    )
+    if distinct < len(aliased):
+        advice = (
+            f"There are too few distinct values: {distinct} for these {len(aliased)} coefficients."
+        )
+    elif name.startswith(("cr(", "cc(")) and "constraints" not in name:
+        advice = "This spline holds a constant, so give it constraints='center'."
+    else:
+        advice = "Remove one of them, or centre the variables if these are powers or products."
     return f"Column {name!r} is aliased: it is a combination of {quoted(others)}. {advice}"

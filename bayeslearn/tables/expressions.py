@@ -23,6 +23,7 @@ from bayeslearn.tables.labels import labels
 type Memory = dict[str, Any]
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]*)`""")  # Only a backticked name is captured.
+_DOTTED = re.compile(r"(?!np\.|contr\.)\w+(\.(?!_)\w+)+")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -94,12 +95,15 @@ class Expression:
             tree = ast.parse(_QUOTED.sub(stand_in, code).strip(), mode="eval").body
         except SyntaxError:
             raise ModelError(f"{code!r} in the formula is not a valid expression.") from None
+        tree = _DottedNames().visit(tree)
         label = re.sub(r"_quoted_\d+", lambda at: f"`{backticked.get(at[0])}`", ast.unparse(tree))
         names = list(_column_nodes(tree, code))
         if not names:
             raise ModelError(f"{code!r} in the formula uses no column.")
         for name in names:
             name.id = backticked.get(name.id, name.id)
+        if isinstance(tree, ast.Name):
+            return cls.of_column(tree.id)
         marked = frozenset(
             node.args[0].id
             for node in ast.walk(tree)
@@ -132,6 +136,20 @@ class Expression:
             worded = [name for name in self.columns if isinstance(columns[name], pd.Categorical)]
             hint = f" Column {worded[0]!r} holds labels, not numbers." if worded else ""
             raise DataError(f"{self.label!r} cannot be computed.{hint} ({error})") from None
+
+
+class _DottedNames(ast.NodeTransformer):
+    """Reads `Sepal.Length` as one name, since tables from R are full of them."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        name = ast.unparse(node)
+        return ast.Name(name) if _DOTTED.fullmatch(name) else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        func = node.func
+        self.generic_visit(node)
+        node.func = self.generic_visit(func) if _is_summary_method(func) else func  # type: ignore[assignment]
+        return node
 
 
 def _column_nodes(node: ast.expr, code: str) -> Iterator[ast.Name]:

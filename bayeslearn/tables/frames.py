@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf
 _DRESSED_NUMBER = re.compile(
     r"[-+\u2212\u2013(<>~='$€£¥\s]*[.,]?\d[\d.,'\u2019_\s]*(e[-+]?\d+)?[-)%$€£¥\s]*", re.I
 )
+_WITH_UNIT = re.compile(r"[-+]?[.,]?\d[\d.,]*\s*([^\d\s.,]+\d?)")
+_MOST_DOSES = 8  # A few values such as "5 mg" are a trial's arms, and many are measurements.
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", re.I)
 
 
@@ -81,6 +84,8 @@ def holds_labels(column: pd.Series) -> bool:
     if not cells or not all(isinstance(cell, str) or _is_number(cell) for cell in cells):
         return False
     numeric = np.array([_is_number(c) or bool(_DRESSED_NUMBER.fullmatch(c)) for c in cells])
+    units = pd.Series([match and match[1] for match in map(_WITH_UNIT.fullmatch, map(str, cells))])
+    numeric |= units.map(units.value_counts()).to_numpy() > _MOST_DOSES
     # Distinct values count as well as cells, or a column that is mostly "n.d." would pass.
     return bool(numeric.mean() <= 0.5 and numeric[codes[codes >= 0]].mean() < 0.5)
 
@@ -111,6 +116,8 @@ def _not_a_number(column: pd.Series, cell: Any, rows: pd.Index) -> str:
         advice = f"Convert these {type(cell).__name__} values to numbers first."
     elif _DECIMAL_COMMA.fullmatch(cell):
         advice = 'If that is a decimal comma, read the file with decimal=","; or thousands=",".'
+    elif _WITH_UNIT.fullmatch(cell):
+        advice = "Remove the unit from the cells."
     else:
         advice = "Correct it, or if it marks a missing value, read the file with na_values=."
     others = f", and {len(rows) - 1} more cells are not numbers" if len(rows) > 1 else ""
@@ -133,6 +140,7 @@ def _from_polars(column: Any) -> Any:
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     """Columns are matched by position, whatever index a Series has. A scalar fills its column."""
+    _require_one_order(columns)
     cells = {name: getattr(values, "array", values) for name, values in columns.items()}
     try:
         lengths = {name: len(values) for name, values in cells.items() if not is_scalar(values)}
@@ -144,8 +152,20 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     raise DataError(f"The columns differ in length: {sizes}.")
 
 
+def _require_one_order(columns: Mapping[Any, Any]) -> None:
+    """pandas would match such Series by label, so matching by position may pair the wrong rows."""
+    indexes = {name: s.index for name, s in columns.items() if isinstance(s, pd.Series)}
+    for (first, a), (second, b) in combinations(indexes.items(), 2):
+        if len(a) == len(b) and not a.equals(b) and a.isin(b).all():
+            raise DataError(
+                f"The Series {first!r} and {second!r} have the same index in different orders. "
+                "Pass pd.DataFrame(data) to match them by index, or arrays to match by position."
+            )
+
+
 def _empty_rows(frame: pd.DataFrame) -> pd.Index:
-    rows = frame.index if frame.shape[1] else frame.index[:0]
+    # In a lone column a gap is a missing value, which must not vanish without a word.
+    rows = frame.index if frame.shape[1] > 1 else frame.index[:0]
     for position in range(frame.shape[1]):
         if not len(rows):
             break

@@ -286,3 +286,36 @@ def test_aliasing_ignores_units_and_origin(seed):
 def test_filips_ten_powers_are_not_aliased(reference):
     filip = pd.read_csv(reference / "nist" / "filip.csv")
     assert linear("y ~ " + " + ".join(f"I(x**{k})" for k in range(1, 11)), filip).x.shape[1] == 11
+
+
+def test_dotted_names_work_inside_transforms(table):
+    dotted = table.rename(columns={"x": "Petal.Width", "g": "site.id"})
+    plain = "y ~ log(x) + I((x - x.mean())**2) + C(g, contr.sum)"
+    formula = plain.replace("x", "Petal.Width").replace("(g,", "(site.id,")
+    built = design(formula, dotted, response="continuous")
+    assert built.columns[1] == "log(Petal.Width)"
+    assert_array_equal(built.x, design(plain, table, response="continuous").x)
+
+
+def test_a_gap_in_a_lone_column_is_a_missing_value(table):
+    with pytest.raises(DataError, match="'y' has 1 missing value"):
+        design("y ~ 1", {"y": [1, None, 3, 4]}, response="continuous")
+    with pytest.raises(DataError, match="'x' has 1 missing value"):
+        design("y ~ x", table, response="continuous").rows({"x": [1, np.nan, 3]})
+
+
+def test_measurements_with_a_unit_are_not_a_factor_but_doses_are(table):
+    table["mass"], table["dose"] = [f"{n % 12}.5 kg" for n in range(36)], ["5 mg", "10 mg"] * 18
+    with pytest.raises(DataError, match=r"'mass'.*'0.5 kg'.*unit"):
+        design("y ~ mass", table, response="continuous")
+    assert design("y ~ dose", table, response="continuous").categorical == {"dose"}
+
+
+def test_series_in_different_orders_are_refused(table):
+    with pytest.raises(DataError, match="'y' and 'x' have the same index in different orders"):
+        design("y ~ x", {"y": table["y"], "x": table["x"].sort_values()}, response="continuous")
+
+
+def test_a_natural_spline_beside_an_intercept_is_told_its_option(table):
+    with pytest.raises(DataError, match="constraints='center'"):
+        design("y ~ cr(x, df=4)", table, response="continuous")
