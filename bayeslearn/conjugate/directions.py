@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from bayeslearn.conjugate.basis import Basis
+from bayeslearn.conjugate.basis import Basis, unchanged
 from bayeslearn.conjugate.least_squares import LeastSquares
 
 
@@ -87,6 +87,13 @@ def gaussian(squares: LeastSquares, basis: Basis, mean: np.ndarray, root: np.nda
         theta=theta,
         beta=beta,
     )
+
+
+def carried(squares: LeastSquares, basis: Basis, prior: Affine) -> Directions:
+    """Like `gaussian`, with the mean and the root given for theta."""
+    on_theta = gaussian(squares, unchanged(len(prior.offset)), *prior)
+    theta = on_theta.beta  # which, unlike its theta, does not need these rows to identify anything
+    return on_theta._replace(theta=theta, beta=theta.then(basis.to_beta))
 
 
 def _graded_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

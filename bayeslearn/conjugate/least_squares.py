@@ -39,9 +39,9 @@ class LeastSquares(NamedTuple):
 
     @property
     def identified(self) -> bool:
-        """Whether each column adds something, beyond rounding error, to those before it."""
+        """Whether the columns are independent, beyond rounding error."""
         lengths = np.linalg.norm(self.factor, axis=0)
-        return bool((np.diag(self.factor) > 1e-14 * lengths).all())
+        return bool(lengths.all() and (np.linalg.svdvals(self.factor / lengths) > 1e-14).all())
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """factor^-1 @ right. The least-squares theta is `solve(effects)`."""

@@ -126,15 +126,6 @@ class Posterior(ABC):
         kept = terms - self.log_evidence > -depth
         return log_g[kept], np.exp(terms[kept] - self.log_evidence)
 
-    @cached_property
-    def log_g_cdf(self) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior CDF of a continuous log g, as the corners of a broken line."""
-        width = self._quadrature[2] / _SUBDIVISIONS
-        offsets = width * (np.arange(_SUBDIVISIONS) - (_SUBDIVISIONS - 1) / 2)
-        middles = (self.nodes()[0][:, None] + offsets).ravel()
-        mass = np.cumsum(np.exp(self._log_joint(middles) - self.log_evidence))
-        return middles + width / 2, mass / mass[-1]
-
     def sample(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Independent draws of z, (size, p), and of sigma^2."""
         at = self.given(self._sample_log_g(rng, size))
@@ -144,8 +135,9 @@ class Posterior(ABC):
         return rng.normal(at.mean, np.sqrt(at.spread * variance[:, None])), variance
 
     def _sample_log_g(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        corners, levels = self.log_g_cdf
-        return np.interp(rng.random(size), levels, corners)
+        """The nodes suffice while g is not reported: the summary is of this same mixture."""
+        log_g, weights = self.nodes()
+        return log_g[np.searchsorted(np.cumsum(weights)[:-1], rng.random(size))]
 
     def sample_prior(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Like `sample`, from a prior with no flat direction and proper noise."""
@@ -203,9 +195,6 @@ class FixedG(Posterior):
     def _sample_g(self, rng: np.random.Generator, variance: np.ndarray) -> np.ndarray:
         return np.full(variance.shape, self.g)
 
-    def _sample_log_g(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        return self._nodes().repeat(size)
-
     def _log_g_at_mode(self) -> float:
         return math.log(self.g)
 
@@ -258,6 +247,19 @@ class IndependentOfNoise(Posterior):
 
     def _sample_g(self, rng: np.random.Generator, variance: np.ndarray) -> np.ndarray:
         return 1 / variance
+
+    @cached_property
+    def log_g_cdf(self) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior CDF of a continuous log g, as the corners of a broken line."""
+        width = self._quadrature[2] / _SUBDIVISIONS
+        offsets = width * (np.arange(_SUBDIVISIONS) - (_SUBDIVISIONS - 1) / 2)
+        middles = (self.nodes()[0][:, None] + offsets).ravel()
+        mass = np.cumsum(np.exp(self._log_joint(middles) - self.log_evidence))
+        return middles + width / 2, mass / mass[-1]
+
+    def _sample_log_g(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        corners, levels = self.log_g_cdf
+        return np.interp(rng.random(size), levels, corners)
 
     def _profile(self, log_g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         height, variance = super()._profile(log_g)

@@ -1,46 +1,70 @@
-"""Coding a later batch of rows as the first was coded, so that two batches equal one fit."""
+"""Carrying a posterior to a later batch of rows, so that two batches equal one fit."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from bayeslearn.conjugate.directions import Affine
+from bayeslearn.conjugate.least_squares import LeastSquares
+from bayeslearn.conjugate.posterior import FixedG
 from bayeslearn.errors import ModelError
+from bayeslearn.models import priors
 from bayeslearn.models.descriptions import ReadyMade
-from bayeslearn.tables.coding import evaluate, read
-from bayeslearn.tables.design import Design, design
-from bayeslearn.tables.expressions import Expression, Memory
-from bayeslearn.tables.frames import as_frame, column_named
+from bayeslearn.models.regression import Regression, require_ordinary_sizes
 
 
 class EarlierBatch(NamedTuple):
-    """The fit whose posterior became a prior. Its levels, centres and knots still hold."""
+    """The fit whose posterior became a prior. Its levels, knots and working columns still hold.
 
-    model: ReadyMade
-    design: Design
+    Attributes:
+        theta, beta: The coefficients as functions of N(0, sigma^2 I). `beta` is what the user
+            sees, but high powers cancel in it, so the algebra goes on from `theta`.
+    """
 
-    def next_batch(self, model: ReadyMade, formula: str, data: Any, missing: str) -> Design:
-        if "".join(str(model).split()) != "".join(str(self.model).split()):
+    problem: Regression
+    theta: Affine
+    beta: Affine
+
+    def next_batch(self, model: ReadyMade, data: Any, missing: str) -> Regression:
+        earlier = self.problem
+        if _identity(model) != _identity(earlier.model):
             raise ModelError(
-                f"This prior is the posterior of {self.model}, so it does not suit {model}."
+                f"This prior is the posterior of {earlier.model}, so it does not suit {model}."
             )
-        alone = f"{formula.partition('~')[0]} ~ 1"
-        batch = design(alone, data, response="continuous", missing=missing, proper_prior=True)
-        frame = as_frame(data).drop(index=list(batch.dropped_rows))
-        _require_row_by_row(batch.coding.formula.response, frame)
-        return replace(
-            self.design,
-            y=batch.y,
-            x=self.design.rows(frame),
-            notes=batch.notes,
-            dropped_rows=batch.dropped_rows,
-        )
+        table = earlier.design.next_batch(data, missing)
+        require_ordinary_sizes(table)
+        x = earlier.basis.features(table.x)
+        constant = earlier.basis.intercept and bool((x[:, 0] == 1).all())
+        squares = LeastSquares.of(x, table.y - earlier.offset, intercept=constant)
+        return replace(earlier, model=model, design=table, squares=squares)
+
+    def matches(self, mean: np.ndarray, root: np.ndarray) -> bool:
+        """False once the user has changed the prior, as by widening it."""
+        return np.array_equal(mean, self.beta.offset) and np.array_equal(root, self.beta.matrix)
 
 
-def _require_row_by_row(response: Expression, frame: Any) -> None:
-    learnt: Memory = {}
-    table = {name: column_named(frame, name) for name in response.columns}
-    evaluate(response, read([response], table), frame.index, learnt)
-    if learnt:
-        raise ModelError(
-            f"The response {response.label!r} would be on a different scale in each batch. "
-            "Compute it in the table, with the same constants for both."
-        )
+def as_prior(problem: Regression, posterior: FixedG) -> priors.Conjugate:
+    at, directions = posterior.given(np.log([posterior.g])), posterior.directions
+    theta, beta = (
+        Affine(part(at.mean[0]), part.matrix * np.sqrt(at.spread))
+        for part in (directions.theta, directions.beta)
+    )
+    # The covariance is never formed: it has the square of its root's condition number.
+    root = np.linalg.qr(beta.matrix.T, mode="r").T
+    beta = Affine(beta.offset, root * np.sign(np.diag(root)))
+    shape = posterior.df / 2 if problem.free_sigma else 0.0
+    # Without its own prior, which would keep every batch before it in memory.
+    earlier = replace(problem, model=replace(problem.model, prior=priors.Flat()))  # type: ignore[type-var]
+    return priors.Conjugate(
+        beta.offset.copy(),
+        beta.matrix.copy(),
+        shape=shape,
+        rate=shape * float(at.variance[0]),
+        learned_on=EarlierBatch(earlier, theta, beta),
+    )
+
+
+def _identity(model: ReadyMade) -> tuple[Any, ...]:
+    fixed = (getattr(model, name, None) for name in ("mean", "variance", "degree"))
+    return type(model), "".join(model.formula.split()), *fixed

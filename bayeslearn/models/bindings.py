@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.models import priors, programs
@@ -82,6 +83,21 @@ def own_sites(problem: Regression) -> set[str]:
     if not isinstance(problem.model.prior, priors.PerTerm):
         return set()
     return {"sigma", *(f"beta[{term}]" for term in problem.model.prior.distributions)}
+
+
+def lasso_scale(problem: Regression) -> np.ndarray | None:
+    """The coefficients' scales if the prior is `Laplace`, or the same thing written by term."""
+    prior = problem.model.prior
+    if isinstance(prior, priors.Laplace):
+        return problem.laplace_scale()
+    if not isinstance(prior, priors.PerTerm) or problem.free_sigma != problem.default_sigma:
+        return None
+    wanted = list(problem.terms)[problem.default_intercept :]
+    given = [prior.distributions[term] for term in wanted]
+    if not given or any(type(d) is not dist.Laplace or np.any(d.loc) for d in given):
+        return None
+    sizes = (len(problem.terms[term]) for term in wanted)
+    return np.hstack([np.full(n, d.scale, float) for d, n in zip(given, sizes, strict=True)])
 
 
 def _of_normal(problem: Regression, model: Normal) -> dict[str, Any]:

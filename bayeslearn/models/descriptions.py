@@ -56,7 +56,7 @@ class ReadyMade:
 class Normal(ReadyMade):
     """One column, drawn from N(mu, sigma^2). Giving `mean` or `variance` fixes it.
 
-    `formula` is the column's name, or an expression such as "np.log(y)".
+    `formula` is the column's name, or an expression such as "np.log(y)" or "after - before".
     """
 
     formula: str

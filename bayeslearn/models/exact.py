@@ -26,6 +26,10 @@ def posterior(problem: Regression) -> Posterior | None:
         case priors.CauchyEffect(scale, null):
             around_null = directions.zellner(squares, basis, flat=0, level=null)
             return CauchyG(around_null, noise, squares.rows * scale**2)
+        case priors.Conjugate(learned_on=batch) if batch and batch.matches(
+            *problem.gaussian_prior()
+        ):
+            return FixedG(directions.carried(squares, basis, batch.theta), noise)
         case priors.Conjugate() | priors.Normal():
             rotated = directions.gaussian(squares, basis, *problem.gaussian_prior())
             if isinstance(prior, priors.Conjugate):

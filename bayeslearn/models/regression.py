@@ -17,8 +17,9 @@ from bayeslearn.models import priors
 from bayeslearn.models.descriptions import Linear, Logistic, Normal, Polynomial, ReadyMade
 from bayeslearn.tables.design import Design, design
 from bayeslearn.tables.formulas import INTERCEPT
+from bayeslearn.tables.frames import as_frame
 
-_EXPRESSION = re.compile(r"[\w.]+\(.*\)|`.*`")  # anything else is a name, such as "mass (kg)"
+_EXPRESSION = re.compile(r"[\w.]+\(.*\)|`.*`|.+ [-+*/] .+")
 
 
 class Parameters(NamedTuple):
@@ -169,15 +170,16 @@ class Regression:
             scale = self.per_coefficient("sd", prior.sd)
         else:
             scale = self.per_coefficient("scale", prior.scale)
-        return self.per_coefficient("mean", prior.mean), scale if scale.ndim == 2 else np.diag(
-            scale
-        )
+        root = scale if scale.ndim == 2 else np.diag(scale)
+        return self.per_coefficient("mean", prior.mean), root
 
 
 def regression(model: ReadyMade, data: Any, missing: str) -> Regression:
     """Check the table and factorise it. A polynomial gets the highest degree that it can have."""
+    if earlier := getattr(model.prior, "learned_on", None):
+        return earlier.next_batch(model, data, missing)
     table = _design(model, data, missing)
-    _require_ordinary_sizes(table)
+    require_ordinary_sizes(table)
     columns, terms, unused = table.columns, table.terms, tuple[str, ...]()
     offset = 0.0
     if isinstance(model, Polynomial):
@@ -211,7 +213,7 @@ def regression(model: ReadyMade, data: Any, missing: str) -> Regression:
     return result
 
 
-def _require_ordinary_sizes(table: Design) -> None:
+def require_ordinary_sizes(table: Design) -> None:
     """Sums of squares, and their reciprocals, must fit in float64."""
     sizes = np.abs(table.y).max(), *np.abs(table.x).max(axis=0)
     for name, size in zip((table.response, *table.columns), sizes, strict=True):
@@ -236,14 +238,17 @@ def _has_intercept(table: Design) -> bool:
 def _design(model: ReadyMade, data: Any, missing: str) -> Design:
     if isinstance(model, Logistic):
         return design(model.formula, data, response="binary", missing=missing)
-    formula = model.formula
-    if isinstance(model, Normal):
-        formula = f"{formula} ~ 1" if _EXPRESSION.fullmatch(formula) else f"`{formula}` ~ 1"
-    if isinstance(model.prior, priors.Conjugate) and model.prior.learned_on is not None:
-        return model.prior.learned_on.next_batch(model, formula, data, missing)
+    formula = f"{_response(model, data)} ~ 1" if isinstance(model, Normal) else model.formula
     proper = not _noise(model).improper and not isinstance(model.prior, priors.Laplace)
     proper = proper or getattr(model, "mean", None) is not None
     return design(formula, data, response="continuous", missing=missing, proper_prior=proper)
+
+
+def _response(model: Normal, data: Any) -> str:
+    """A header such as "mass(kg)" is a column, though it reads like an expression."""
+    text = model.formula.strip()
+    computed = _EXPRESSION.fullmatch(text) and text not in as_frame(data).columns
+    return f"{{{text}}}" if computed else f"`{text}`"
 
 
 def _polynomial(model: Polynomial, table: Design) -> tuple[Basis, tuple[str, ...], tuple[str, ...]]:

@@ -17,7 +17,9 @@ def unnormalised(problem: Regression) -> dict[str, Unnormalised]:
     if problem.default_intercept and not problem.binary:
         parts[INTERCEPT] = Unnormalised("has a flat prior", conventional=True)
     if isinstance(problem.model.prior, priors.Flat) and problem.slopes:
-        parts["beta"] = Unnormalised("has a flat prior on slopes")
+        # With the names, the constant cancels only against that of the same slopes.
+        names = ", ".join(sorted(set(problem.columns) - {INTERCEPT}))
+        parts["beta"] = Unnormalised(f"has a flat prior on slopes ({names})")
     if problem.default_sigma and problem.noise.improper:
         parts["sigma"] = Unnormalised("has the improper prior 1/sigma^2", conventional=True)
     return parts

@@ -16,8 +16,7 @@ from bayeslearn.conjugate.posterior import FixedG, Posterior
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.marginals import Marginals
-from bayeslearn.models import priors
-from bayeslearn.models.batches import EarlierBatch
+from bayeslearn.models import batches, priors
 from bayeslearn.models.descriptions import Normal
 from bayeslearn.models.regression import Parameters
 from bayeslearn.results.prediction import Prediction
@@ -85,23 +84,12 @@ class ExactFit(MixtureFit):
 
     def as_prior(self) -> priors.Conjugate:
         """This posterior as the prior for the same model on further rows."""
-        posterior, problem = self.posterior, self.problem
-        if not isinstance(posterior, FixedG):
+        if not isinstance(self.posterior, FixedG):
             raise ModelError(
                 f"The posterior under {type(self.model.prior).__name__} is not conjugate, so it "
                 "cannot become a prior. Use Conjugate, Flat or GPrior, or fit all rows at once."
             )
-        at, beta = posterior.given(np.log([posterior.g])), posterior.directions.beta
-        # The covariance is never formed: it has the square of its root's condition number.
-        root = np.linalg.qr((beta.matrix * np.sqrt(at.spread)).T, mode="r").T
-        shape = posterior.df / 2 if problem.free_sigma else 0.0
-        return priors.Conjugate(
-            beta(at.mean[0]),
-            root * np.sign(np.diag(root)),
-            shape=shape,
-            rate=shape * float(at.variance[0]),
-            learned_on=EarlierBatch(self.model, problem.design),
-        )
+        return batches.as_prior(self.problem, self.posterior)
 
     @cached_property
     def _average(self) -> Average:

@@ -47,13 +47,13 @@ class SampledFit(RegressionFit):
     def _mode(self) -> Parameters:
         if posterior := exact.posterior(self.problem):
             return parameters(posterior, *posterior.mode())
-        if isinstance(self.model.prior, priors.Laplace):
-            return self._lasso_mode()
+        if (scale := bindings.lasso_scale(self.problem)) is not None:
+            return self._lasso_mode(scale)
         return bindings.parameters(self.problem, self.run._peak("map"))
 
-    def _lasso_mode(self) -> Parameters:
+    def _lasso_mode(self, scale: np.ndarray) -> Parameters:
         problem, to_beta = self.problem, self.problem.basis.to_beta
-        rates = np.r_[[0.0] * problem.default_intercept, 1 / problem.laplace_scale()]
+        rates = np.r_[[0.0] * problem.default_intercept, 1 / scale]
         if problem.binary:
             return self._logistic_peak(rates, problem.default_intercept / priors.LOGIT_SD**2)
         theta, variance = lasso.linear_mode(problem.squares, to_beta, rates, problem.noise)

@@ -1,5 +1,6 @@
 """What must hold for any data, and agreement between an exact fit's own parts."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -204,3 +205,52 @@ for model in (bl.Normal("y"), bl.Linear("y ~ x"), bl.Polynomial("y ~ x")):
 assert not {"jax", "numpyro", "arviz"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("split", [50, 99])
+def test_batches_keep_their_digits_where_raw_powers_cancel(split):
+    rng = np.random.default_rng(0)
+    years = pd.DataFrame({"x": rng.permutation(100) + 1900, "y": rng.normal(size=100)})
+    whole = bl.fit(bl.Polynomial("y ~ x", degree=9, prior=priors.Flat()), years)
+    early = bl.fit(whole.model, years[:split])
+    late = bl.fit(bl.Polynomial("y ~ x", degree=9, prior=early.as_prior()), years[split:])
+    np.testing.assert_allclose(late.predict(years).interval(), whole.predict().interval())
+    np.testing.assert_allclose(late.summary(), whole.summary())
+
+
+def test_a_widened_posterior_is_the_prior_that_is_used(table):
+    prior = bl.fit(bl.Linear("y ~ x", prior=priors.Flat()), table[:30]).as_prior()
+    wider = dataclasses.replace(prior, scale=3 * prior.scale)
+    by_hand = priors.Conjugate(prior.mean, 3 * prior.scale, shape=prior.shape, rate=prior.rate)
+    fits = [bl.fit(bl.Linear("y ~ x", prior=p), table[30:]) for p in (wider, by_hand)]
+    np.testing.assert_allclose(fits[0].summary(), fits[1].summary())
+
+
+def test_a_later_batch_drops_rows_that_lack_a_predictor(table):
+    table.loc[[40, 50], "x"], table.loc[45, "group"] = np.nan, None
+    whole = bl.fit(bl.Linear("y ~ x + group", prior=priors.Flat()), table, missing="drop")
+    model = bl.Linear("y ~ x + group", prior=bl.fit(whole.model, table[:30]).as_prior())
+    late = bl.fit(model, table[30:], missing="drop")
+    assert late.dropped_rows == (10, 15, 20)
+    np.testing.assert_allclose(late.summary(), whole.summary())
+    with pytest.raises(bl.DataError, match=r"'x' has 2 missing values.*drop"):
+        bl.fit(model, table[30:])
+
+
+def test_flat_slopes_cancel_only_against_the_same_slopes(table):
+    one, two, swapped = (
+        bl.fit(bl.Linear(formula, prior=priors.Flat()), table)
+        for formula in ("y ~ x", "y ~ x + z", "y ~ z + x")
+    )
+    assert bl.bayes_factor(two, swapped, shared=["beta"]).log == pytest.approx(0, abs=1e-9)
+    with pytest.raises(bl.ModelError, match="flat prior on slopes"):
+        bl.bayes_factor(one, two, shared=["beta"])
+
+
+@pytest.mark.parametrize(
+    ("response", "mean"),
+    [("after - before", 2), ("mass(kg)", 5), ("`mass(kg)`", 5), ("abs(before) + abs(after)", 6)],
+)
+def test_a_normal_response_is_a_column_or_an_expression(response, mean):
+    data = {"before": [1, 2, 3], "after": [2, 5, 5], "mass(kg)": [4, 5, 6]}
+    assert bl.fit(bl.Normal(response), data).mle()["mu"] == pytest.approx(mean)

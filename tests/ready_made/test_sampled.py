@@ -20,8 +20,7 @@ CORRELATED = priors.Conjugate([1, 0.5], [[2, 0], [-0.5, 1]], shape=3, rate=2)
 def assert_evidence(fit, truth):
     estimate = fit.evidence(shared=["beta"])
     assert estimate.reliable
-    # For a normal posterior the bridge is exact, and its error is smaller than rounding.
-    assert abs(estimate.log - truth) < ERRORS * estimate.se + 4 * np.spacing(abs(truth))
+    assert abs(estimate.log - truth) < ERRORS * estimate.se
 
 
 def assert_means(fit, truth):
@@ -199,3 +198,15 @@ def test_a_polynomials_program_has_a_categorical_degree(table, prior):
     full = density(anyone, degree=1, beta=np.array([1, 0.4, 2]), effects=np.array([0.7, 2]))
     alone = density(line, beta=np.array([1, 0.4]), effects=np.array([0.7]))
     assert full - alone == pytest.approx(np.log(2 / 8) + stats.norm.logpdf(2), abs=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "response"), [(bl.Linear, "y"), (bl.Logistic, "high")])
+def test_laplace_by_term_has_the_mode_of_the_laplace_prior(table, kind, response):
+    scales = {"x": 1.0, "group": 0.01}
+    by_term = {term: dist.Laplace(0, scale) for term, scale in scales.items()}
+    modes = [
+        bl.fit(kind(f"{response} ~ x + group", prior=prior), table, seed=0).mode()
+        for prior in (by_term, priors.Laplace(scales))
+    ]
+    assert list(modes[0]) == pytest.approx(list(modes[1]))
+    assert modes[0]["group[T.b]"] == pytest.approx(0, abs=1e-9)

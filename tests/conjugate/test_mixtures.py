@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from bayeslearn.conjugate.mixtures import StudentMixture
+
+
+@pytest.mark.parametrize("prob", [0.2, 0.4, 0.5, 0.95])
+def test_the_shortest_interval_is_the_shortest_over_all_modes(prob):
+    weights = np.array([0.45, 0.55])
+    loc, scale = np.array([[0.0, 10], [10, 0], [0, 1]]), np.array([[0.2, 2], [0.2, 2], [1, 1]])
+    lower, upper = StudentMixture(weights, np.inf, loc, scale).interval(prob, "hdi")
+    grid = np.linspace(-12, 22, 340_001)
+    for row in range(len(loc)):
+        cdf = stats.norm.cdf(grid[:, None], loc[row], scale[row]) @ weights
+        widths = np.interp(cdf + prob, cdf, grid, right=np.inf) - grid
+        assert upper[row] - lower[row] == pytest.approx(widths.min(), abs=1e-4)
+        assert np.diff(np.interp([lower[row], upper[row]], grid, cdf)) == pytest.approx(prob)
