@@ -16,7 +16,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf
 _DRESSED_NUMBER = re.compile(
     r"[-+\u2212\u2013(<>~='$€£¥\s]*[.,]?\d[\d.,'\u2019_\s]*(e[-+]?\d+)?[-)%$€£¥\s]*", re.I
 )
-_WITH_UNIT = re.compile(r"[-+]?[.,]?\d[\d.,]*\s*([^\d\s.,]+\d?)")
+_WITH_UNIT = re.compile(r"[-+]?[.,]?[0-9][0-9.,]*\s*([^\d\s.,]+[23]?)")
 _MOST_DOSES = 8  # A few values such as "5 mg" are a trial's arms, and many are measurements.
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", re.I)
 

@@ -72,10 +72,11 @@ def classes(column: pd.Series) -> tuple[np.ndarray, str]:
 
 
 def spelt_alike(levels: Iterable[Any]) -> tuple[str, ...]:
-    """Two levels that differ only in case, spacing, Unicode form or a full stop, if any do."""
+    """Two levels that differ only in case, spacing, Unicode form, unseen marks or a full stop."""
     seen: dict[str, str] = {}
     for level in map(str, levels):
-        key = " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
+        spaced = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
+        key = "".join(filter(str.isprintable, spaced)).rstrip(".")
         if seen.setdefault(key, level) != level:
             return seen[key], level
     return ()

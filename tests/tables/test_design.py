@@ -319,3 +319,10 @@ def test_series_in_different_orders_are_refused(table):
 def test_a_natural_spline_beside_an_intercept_is_told_its_option(table):
     with pytest.raises(DataError, match="constraints='center'"):
         design("y ~ cr(x, df=4)", table, response="continuous")
+
+
+@pytest.mark.parametrize("mark", ["\u200b", "\ufeff", "\x07"])
+def test_an_invisible_character_makes_no_new_level(table, mark):
+    table.loc[0, "g"] += mark
+    with pytest.raises(DataError, match="'g' has both 'c' and"):
+        design("y ~ g", table, response="continuous")
