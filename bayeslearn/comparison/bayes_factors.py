@@ -6,25 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayeslearn.comparison.rules import Entrant, admit
-from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.estimate import Evidence, LogEstimate
 from bayeslearn.results.fit import Fit
 
 
 @dataclass(frozen=True)
-class BayesFactor:
+class BayesFactor(LogEstimate):
     """The natural log of a ratio of evidences, with its standard error."""
 
     log: float
     se: float
     problems: tuple[str, ...] = ()
 
-    @property
-    def reliable(self) -> bool:
-        return not self.problems
-
     def __str__(self) -> str:
-        verdict = "" if self.reliable else ". Unreliable: " + " ".join(self.problems)
-        return f"log Bayes factor {self.log:.4f} ± {self.se:.4f}{verdict}"
+        return self._worded("log Bayes factor")
 
 
 def bayes_factor(a: Any, b: Any, *, se: float = 0.01, shared: Collection[str] = ()) -> BayesFactor:

@@ -29,8 +29,9 @@ def admit(fits: Mapping[str, Any], shared: Collection[str]) -> dict[str, Entrant
         for site, part in a.unnormalised.items():
             if b.unnormalised.get(site) != part:
                 raise ModelError(
-                    f"In {first!r}, {site!r} {part.cause}, and {second!r} has no such part to "
-                    "cancel its unknown constant. Give both the same prior there, or proper ones."
+                    f"In {first!r}, {site!r} {part.cause}, and {second!r} has no such part, of the "
+                    "same shape and support, to cancel its unknown constant. Give both the same "
+                    "prior there, or proper ones."
                 )
     if stray := shared.difference(*(entrant.unnormalised for entrant in entrants.values())):
         raise ModelError(f"shared names {quoted(sorted(stray))}, which is not an improper site.")
@@ -51,6 +52,10 @@ def _data_difference(a: Fingerprint, b: Fingerprint) -> str:
     counts = a.continuous + a.discrete, b.continuous + b.discrete
     if counts[0] != counts[1]:
         return f"one has {counts[0]} observed values and the other {counts[1]}."
+    if not counts[0]:
+        return (
+            "neither observes any. Write a likelihood as numpyro.sample(..., obs=), not a factor."
+        )
     if a.dropped and b.dropped and a.dropped != b.dropped:
         return "they dropped different rows. Drop the incomplete rows once, before both fits."
     if a.joined != b.joined and a.by_site != b.by_site:
@@ -60,6 +65,8 @@ def _data_difference(a: Fingerprint, b: Fingerprint) -> str:
             "the observed values differ. A transformed response, such as log(y), is different "
             "data: put the transform in the distribution, as LogNormal does."
         )
+    if a.censored != b.censored:
+        return "different values are censored."
     if a.discrete != b.discrete:
         return "one gives them a probability mass and the other a density, which has other units."
     return ""

@@ -4,7 +4,7 @@ The posterior is shifted, scaled and symmetrised until it resembles a standard n
 follows Fruehwirth-Schnatter (2004), with the draws' autocorrelation allowed for.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ _MOST_DRAWS = 400_000
 _MOST_WORK = 4e11
 _VALUES_PER_ROUND = 2**22
 _MARGIN = 1.4  # on the number of draws that a pilot asks for, since its own error is uncertain
+_FEWEST_DRAWS = 8
 _FEWEST_CARRYING = 100
 
 
@@ -76,18 +77,21 @@ def bridge_evidence(
         laplace: Warps that were not fitted to the draws, to use if they suit better.
     """
     chains, length, size = draws.positions.shape
+    if length < _FEWEST_DRAWS:
+        return Evidence(np.nan, np.inf, "bridge", ("There are too few draws for an evidence.",))
     early = draws.positions[:, : length // 2]
     late = Draws(*(field[:, length // 2 :] for field in draws))
-    warps = [*_moment_warps(early), *laplace]
+    given = dict(enumerate(laplace))
+    warps = _moment_warps(early) | given
     if not warps:
         return Evidence(np.nan, np.inf, "bridge", ("The chains did not move.",))
-    choice = int(np.argmin([_misfit(warp, late) for warp in warps]))
+    choice = min(warps, key=lambda kind: _misfit(warps[kind], late))
     estimate = _estimate(_ratios(log_density, warps[choice], late, rng))
     if more is None or estimate.se <= se or not np.isfinite(estimate.se):
         return estimate
 
     # The pilot's draws are not used again, so all of them may now shape the warp.
-    warp = [*_moment_warps(draws.positions, like=early), *laplace][choice]
+    warp = (_moment_warps(draws.positions) | given)[choice]
     budget = max(int(min(_MOST_DRAWS, _MOST_WORK / work_per_draw)) // chains, length)
     rounds: list[_Ratios] = []
     basis, done = late.log_density.shape[1], 0
@@ -101,16 +105,18 @@ def bridge_evidence(
     return estimate
 
 
-def _moment_warps(positions: np.ndarray, like: np.ndarray | None = None) -> Iterator[Warp]:
-    """Diagonal and, given enough draws, dense. `like` decides which of them exist."""
+def _moment_warps(positions: np.ndarray) -> dict[str | int, Warp]:
+    """A diagonal warp and, given enough distinct draws, a dense one."""
     rows = positions.reshape(-1, positions.shape[-1])
-    model = rows if like is None else like.reshape(-1, rows.shape[1])
+    if not np.ptp(rows, axis=0).all():
+        return {}
     centre = rows.mean(axis=0)
-    if np.ptp(model, axis=0).all():
-        yield Warp(centre, rows.std(axis=0))
-    if len(np.unique(model[:, 0])) > 3 * rows.shape[1] and np.ptp(model, axis=0).all():
+    warps: dict[str | int, Warp] = {"diagonal": Warp(centre, rows.std(axis=0))}
+    if len(np.unique(rows[:, 0])) > 3 * rows.shape[1]:
         # QR, because the covariance matrix itself squares the condition number.
-        yield Warp(centre, np.linalg.qr(rows - centre, mode="r").T / np.sqrt(len(rows)))
+        factor = np.linalg.qr(rows - centre, mode="r").T / np.sqrt(len(rows))
+        warps["dense"] = Warp(centre, factor)
+    return warps
 
 
 def _misfit(warp: Warp, draws: Draws) -> float:

@@ -32,7 +32,8 @@ def mode_problems(peaks: Sequence[Peak], positions: np.ndarray, owners: np.ndarr
                 f"The posterior has at least {len(modes)} modes, with about "
                 f"{', '.join(f'{part:.1%}' for part in shares[:6])} of its mass, and the chains do "
                 f"not move between them, so the draws weight them wrongly. They differ most in "
-                f"{str(owners[np.argmax(gaps)])!r}. If they are relabellings, order that site."
+                f"{str(owners[np.argmax(gaps)])!r}. If they are relabellings, order that site; if "
+                "it is an angle, use CircularReparam."
             ]
     return []
 

@@ -4,22 +4,33 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
+class LogEstimate:
+    """A natural log with its standard error, and any reasons not to trust that error."""
+
+    log: float
+    se: float
+    problems: tuple[str, ...]
+
+    @property
+    def reliable(self) -> bool:
+        return not self.problems
+
+    def _worded(self, what: str, how: str = "") -> str:
+        verdict = "" if self.reliable else ". Unreliable: " + " ".join(self.problems)
+        return f"{what} {self.log:.4f} ± {self.se:.4f}{how}{verdict}"
+
+
 @dataclass(frozen=True)
-class Evidence:
-    """The natural log of p(data | model), with its Monte Carlo standard error (0 if exact)."""
+class Evidence(LogEstimate):
+    """The log of p(data | model). `se` is 0 if it is exact."""
 
     log: float
     se: float
     method: str
     problems: tuple[str, ...] = ()
 
-    @property
-    def reliable(self) -> bool:
-        return not self.problems
-
     def __str__(self) -> str:
-        verdict = "" if self.reliable else ". Unreliable: " + " ".join(self.problems)
-        return f"log evidence {self.log:.4f} ± {self.se:.4f} ({self.method}){verdict}"
+        return self._worded("log evidence", f" ({self.method})")
 
 
 class Unnormalised(NamedTuple):
@@ -27,8 +38,9 @@ class Unnormalised(NamedTuple):
 
     `cause` completes the sentence "Site 'name' ...". A `conventional` part, which is a
     ready-made model's flat intercept or 1/sigma^2, cancels against its like without being named
-    in `shared=`.
+    in `shared=`. Parts cancel only if they have the same `form`: support, shape and scale.
     """
 
     cause: str
     conventional: bool = False
+    form: str = ""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeslearn.diagnostics import ess_mean
 from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.inference.entry import announce, choose_seed
 from bayeslearn.inference.programs import assemble, label_sites
@@ -43,19 +44,21 @@ def from_numpyro(
     target = build_target(model, arguments, choose_device(settings.device))
     labels = label_sites(target, settings)
     positions = _positions(target, mcmc.get_samples(group_by_chain=True))
-    _require_same_density(target, mcmc.last_state, positions[:, -1])
+    if knows_density := hasattr(mcmc.last_state, "potential_energy"):
+        _require_same_density(target, mcmc.last_state, positions[:, -1])
     with one_blas_thread(), Workers() as workers:
         objective = Objective(target, DENSITY, workers)
         rng = np.random.default_rng(settings.seed)
         peaks = find_peaks(objective, search_starts(target, positions, 1, rng))
         require_proper(objective, positions[0, -1], peaks)
+        doubts = [] if knows_density else _score_problems(objective, positions)
     fields = mcmc.get_extra_fields(group_by_chain=True)
     stats = {
         ours: np.asarray(fields[theirs]) for theirs, ours in _STATS.items() if theirs in fields
     }
     method = type(mcmc.sampler).__name__.lower()
     chains = Chains(positions, peaks, run=None)
-    return announce(assemble(target, chains, stats, [], labels, method, settings.seed))
+    return announce(assemble(target, chains, stats, [], labels, method, settings.seed, doubts))
 
 
 def _positions(target: Target, samples: Any) -> np.ndarray:
@@ -85,8 +88,6 @@ def _positions(target: Target, samples: Any) -> np.ndarray:
 
 def _require_same_density(target: Target, last_state: Any, positions: np.ndarray) -> None:
     """Draws from other data would give an evidence that is wrong and looks precise."""
-    if not hasattr(last_state, "potential_energy"):
-        return
     theirs = -np.ravel(last_state.potential_energy)
     ours = target.log_density(positions)
     tolerance = 1e-4 if theirs.dtype == np.float32 else 1e-9
@@ -95,3 +96,14 @@ def _require_same_density(target: Target, last_state: Any, positions: np.ndarray
             f"The run was not made with this program and data: its last draw had log density "
             f"{theirs[0]:.6g}, and here it has {ours[0]:.6g}."
         )
+
+
+def _score_problems(objective: Objective, positions: np.ndarray) -> list[str]:
+    """For a kernel that keeps no density: under the right one, the gradient has mean zero."""
+    chains, draws, size = positions.shape
+    some = positions[:, :: max(min(chains * draws // 4000, draws // 8), 1)]
+    gradients = objective.evaluate(some.reshape(-1, size)).gradients.reshape(some.shape)
+    errors = gradients.std(axis=(0, 1)) / np.sqrt(ess_mean(gradients))
+    if (np.abs(gradients.mean(axis=(0, 1))) < 6 * errors).all():
+        return []
+    return ["The draws do not follow this program's density. Was the run made on these data?"]

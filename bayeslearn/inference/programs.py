@@ -8,6 +8,7 @@ import numpy as np
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.coverage import mode_problems
 from bayeslearn.evidence.estimate import Unnormalised
+from bayeslearn.evidence.scouting import needs_scouts, resume, scout_problems
 from bayeslearn.inference.health import chain_problems
 from bayeslearn.inference.propriety import require_proper
 from bayeslearn.inference.settings import Settings
@@ -68,25 +69,44 @@ def assemble(
     labels: Labels,
     method: str,
     seed: int,
+    doubts: Sequence[str] = (),
 ) -> ProgramFit:
     """Judge the chains, and describe the model, in a Fit."""
     trace, dropped = target.trace, target.arguments.dropped_rows
+    problems = [
+        *doubts,
+        *mode_problems(chains.peaks, chains.positions, target.owners),
+        *chain_problems(chains.positions, target.owners, stats),
+    ]
     return ProgramFit(
         name=program_name(target.program),
         method=method,
         seed=seed,
         priors=description.priors(trace),
-        problems=mode_problems(chains.peaks, chains.positions, target.owners)
-        + chain_problems(chains.positions, target.owners, stats),
+        problems=problems or _missed_modes(target, chains, seed),
         notes=[f"{len(dropped)} rows with missing values were dropped."] * bool(dropped) + [*notes],
         observed={
-            name: Observed(values, trace.sites[name].discrete)
+            name: Observed(
+                values, trace.sites[name].discrete, description.censoring(trace.sites[name])
+            )
             for name, values in description.observations(trace).items()
         },
         dropped_rows=dropped,
-        unnormalised={n: Unnormalised(why) for n, why in description.unnormalised(trace).items()},
+        unnormalised={
+            n: Unnormalised(why, form=description.form(trace.sites[n]))
+            for n, why in description.unnormalised(trace).items()
+        },
         sample_stats=stats,
         labels=labels,
         target=target,
         chains=chains,
     )
+
+
+def _missed_modes(target: Target, chains: Chains, seed: int) -> list[str]:
+    if not needs_scouts(chains.peaks):
+        return []
+    rng = np.random.default_rng([seed, 0, 1])
+    with Workers() as workers:
+        run = chains.run or resume(target, chains.positions, chains.peaks, 100, rng, workers)
+        return scout_problems(run, chains.positions, rng, workers)

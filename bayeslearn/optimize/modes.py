@@ -51,8 +51,9 @@ def find_maximum(objective: Objective, starts: np.ndarray, what: str) -> Peak:
         widths = np.nan_to_num(np.abs(peak.factor).max(axis=1), nan=np.inf)
         loose = dict.fromkeys(target.owners[widths >= widths.max() / 10])
         raise ModelError(
-            f"The {what} is not a single interior point: {quoted(loose)} runs to a boundary or is "
-            "not identified, as with separated classes, aliased columns or a hierarchical model."
+            f"The {what} is not a single interior point: {quoted(loose)} runs to a boundary, sits "
+            "on a kink or is not identified. Separated classes, Laplace priors, aliased columns "
+            "and hierarchical models all do this."
         )
     return peak
 

@@ -1,5 +1,6 @@
 """A user's data as the keyword arguments of their program."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -56,6 +57,9 @@ def bind_arguments(program: Program, data: Any, missing: str = "raise") -> Argum
         dropped = tuple((rows if positions is None else positions[rows]).tolist())
     require_finite(values, allow_nan=missing == "keep")
     absent = tuple(name for name, p in named.items() if name not in values and p.default is None)
+    for column in getattr(data, "columns", ()):
+        if column not in named and str(column).strip().lower() in map(str.lower, absent):
+            raise DataError(f"The program has no argument {column!r}.{suggestion(column, absent)}")
     return Arguments(values, absent, dropped)
 
 
@@ -67,8 +71,6 @@ def read_arguments(program: Program, data: Any) -> tuple[dict[str, Any], np.ndar
         from bayeslearn.tables.frames import as_frame, column_named  # pandas loads only for tables
 
         frame = as_frame(data)
-        if frame.shape[1] == 1:  # a gap in a lone column is a missing value, not an empty row
-            frame = frame.reindex(range(len(data)))
         used = [name for name in frame.columns if takes_any or name in known]
         return {name: _column(column_named(frame, name)) for name in used}, frame.index.to_numpy()
     if not isinstance(data, Mapping | None):
@@ -128,6 +130,10 @@ def _column(column: Any) -> np.ndarray:
 def _as_numpy(name: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_numpy(name, item) for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(_as_numpy(name, item) for item in value)
+    if hasattr(value, "columns"):
+        return copy.deepcopy(value)
     if hasattr(value, "hasnans"):
         return _column(value.rename(name))
     if isinstance(value, np.ma.MaskedArray):

@@ -14,6 +14,7 @@ from bayeslearn.program.sites import Site, Trace, included
 # Constants that these consume are used as numbers. Elsewhere a NaN may be a placeholder that
 # `where` or `.at[].set` replaces, and an infinity may be a bound.
 _ARITHMETIC = {"add", "sub", "mul", "div", "dot_general", "pow", "scan", "custom_jvp_call"}
+_INDEX_PLUMBING = {"broadcast_in_dim", "convert_element_type", "reshape", "select_n"}
 
 
 def check_trace(trace: Trace, arguments: Arguments) -> None:
@@ -40,6 +41,8 @@ def check_operands(sites: Mapping[str, Node], arguments: Mapping[str, Any]) -> N
                 f"{length}. Indices run from 0 to {length - 1}; JAX would silently use another."
             )
         for node in fresh:
+            if node.name == "gather":
+                _require_no_missing_codes(name, node.inputs[1], arguments)
             if node.name in _ARITHMETIC and not node.constant:
                 _require_finite_operands(name, node)
 
@@ -86,11 +89,26 @@ def _require_finite_operands(name: str, node: Node) -> None:
     for operand in node.inputs:
         if operand.constant and operand.dtype.kind == "f" and operand.size > 1:
             broken = ~np.isfinite(value_of(operand))
+            if node.name == "add":  # adding log(0) rules an outcome out
+                broken &= value_of(operand) != -np.inf
             if broken.any() and not np.isinf(value_of(operand)).all():
                 raise DataError(
                     f"Site {name!r} depends on data that are NaN or infinite{where(broken)}. "
                     "Look at the globals that the program reads and at its transforms, such as "
                     "the log of a value that is not positive."
+                )
+
+
+def _require_no_missing_codes(name: str, indices: Node, arguments: Mapping[str, Any]) -> None:
+    """pandas codes a missing or unknown level as -1, which JAX would read as the last level."""
+    while indices.constant and indices.name in _INDEX_PLUMBING:
+        indices = indices.inputs[indices.name == "select_n"]
+    if indices.constant and indices.size and (least := int(value_of(indices).min())) < 0:
+        for holder in _holders(least, arguments):
+            if np.array_equal(arguments[holder].ravel(), value_of(indices).ravel()):
+                raise DataError(
+                    f"Site {name!r} uses index {least} from argument {holder!r}, which would count "
+                    "from the end. pandas gives the code -1 to a missing or unknown level."
                 )
 
 

@@ -40,6 +40,23 @@ def unnormalised(trace: Trace) -> dict[str, str]:
     return {name: cause for name, cause in causes.items() if cause}
 
 
+def form(site: Site) -> str:
+    """What two sites must share, beyond a name, for their unknown constants to be equal."""
+    assert site.pointwise is not None
+    scale = value_of(site.scale).mean() if site.scale and site.scale.constant else 1.0
+    return f"{site.support} {site.value.shape or site.pointwise.shape}, scale {scale:g}"
+
+
+def censoring(site: Site) -> np.ndarray | None:
+    """For each observation 0, or a code for how it is censored. None if the site has no such."""
+    flags = [n for name, n in site.parameters.items() if name.endswith("censored") and n.constant]
+    if not flags:
+        return None
+    side = 2 if site.family.__name__.startswith("Right") else 1
+    codes = sum(side * 2**place * value_of(flag).astype(int) for place, flag in enumerate(flags))
+    return np.broadcast_to(codes, included(site).shape)[included(site)]
+
+
 def observations(trace: Trace) -> dict[str, np.ndarray]:
     """The values at each site that observes fixed data, without those that are masked out."""
     found = {}
@@ -82,7 +99,7 @@ def count_observations(trace: Trace) -> int:
                 "clear number of parameters."
             )
     count = sum(int(included(site).sum()) for site in observed)
-    if count < trace.position.size:
+    if count <= trace.position.size:
         raise ModelError(
             f"The program has {trace.position.size} parameters for {count} independent "
             "observations, so its likelihood has no clear maximum or n."

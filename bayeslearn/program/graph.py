@@ -1,5 +1,6 @@
 """A traced computation as a graph, which can be read, rewritten and evaluated without compiling."""
 
+import gc
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from bayeslearn.program import numpy_rules
 type Operation = Primitive | Callable[..., Any]
 
 _serials = itertools.count()
+_TRULY_NARROW: set[int] = set()
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -61,10 +63,28 @@ def scalar(function: Callable[..., Any], *inputs: Node) -> Node:
 
 def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[Node], Any]:
     """Trace a function. Gives a node for each leaf of `examples`, and its result as nodes."""
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-    avals: list[Any] = closed.in_avals
-    inputs = [Node(aval.shape, aval.dtype) for aval in avals]
+    closed, shapes = _jaxpr(function, examples)
+    # JAX keeps its conversion of a NumPy array for as long as any of its caches holds it, whatever
+    # the precision. So a global that the user's own float32 run has read would come back rounded.
+    if narrow := _narrow_constants(closed) - _TRULY_NARROW:
+        del closed
+        jax.clear_caches()
+        gc.collect()
+        closed, shapes = _jaxpr(function, examples)
+        _TRULY_NARROW.update(narrow & _narrow_constants(closed))
+    inputs = [Node(aval.shape, aval.dtype) for aval in closed.in_avals]
     return inputs, jax.tree.unflatten(jax.tree.structure(shapes), inline(closed, inputs))
+
+
+def _jaxpr(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Any, Any]:
+    # JAX caches the trace while the traced function lives, so it gets one that dies here.
+    return jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*examples)
+
+
+def _narrow_constants(closed: Any) -> set[int]:
+    """Hashes of the 32-bit NumPy arrays that a trace has read."""
+    arrays = (value for value in closed.consts if isinstance(value, np.ndarray))
+    return {hash(array.tobytes()) for array in arrays if array.dtype in (np.float32, np.int32)}
 
 
 def inline(closed: Any, inputs: Sequence[Node]) -> list[Node]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import numpyro
 from numpyro import handlers
 
@@ -26,7 +27,12 @@ def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[graph.No
     """`graph.capture` for a function that calls `run`."""
     # Validation is what makes a density zero outside a support that depends on a parameter.
     with _LOCK, jax.enable_x64(True), numpyro.validation_enabled():
-        return graph.capture(function, *examples)
+        try:
+            return graph.capture(function, *examples)
+        except (ModelError, DataError):
+            raise
+        except Exception as error:
+            raise ModelError(_explain(error)) from error
 
 
 def run(program: Program, arguments: Mapping[str, Any], choose: Choose) -> dict[str, Message]:
@@ -35,13 +41,23 @@ def run(program: Program, arguments: Mapping[str, Any], choose: Choose) -> dict[
     `choose(site, current)` gives a sample site's value, or None to leave it. Inside a `scan`,
     `current(values)` picks this step's entry of an array for all steps.
     """
+    traced = handlers.trace(_Chooser(program, choose))
     try:
-        sites = handlers.trace(_Chooser(program, choose)).get_trace(**arguments)
-    except (ModelError, DataError):
-        raise
-    except Exception as error:
-        raise ModelError(_explain(error)) from error
+        sites = traced.get_trace(**arguments)
+    except (AttributeError, TypeError) as refusal:
+        # NumPy arrays trace fastest, but a program may need JAX's, for `.at` or a traced index.
+        try:
+            sites = traced.get_trace(**jax.tree.map(_on_jax, dict(arguments)))
+        except Exception:
+            raise refusal from None
     return {name: s for name, s in sites.items() if s["type"] in ("sample", "deterministic")}
+
+
+def _on_jax(value: Any) -> Any:
+    if not hasattr(value, "__array__") or np.asarray(value).dtype.kind not in "biuf":
+        return value
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.array(value))
 
 
 def site_shape(site: Message) -> tuple[int, ...]:

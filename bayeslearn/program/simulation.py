@@ -1,5 +1,6 @@
 """Run a program forwards: new observations given the latents, or everything from the prior."""
 
+import math
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -18,66 +19,61 @@ from bayeslearn.program.target import Target
 
 
 class Simulation(NamedTuple):
-    """Nodes by site name. The `inputs` are a key's two words, then the latents sorted by name."""
+    """One observed site run forwards. `inputs` are a key's two words, then the latents by name."""
 
     inputs: list[Node]
-    expected: dict[str, Node]
-    observations: dict[str, Node]
+    expected: Node
+    observation: Node
     deterministic: dict[str, Node]
 
 
-def simulation(target: Target, arguments: Mapping[str, Any], from_prior: bool) -> Simulation:
-    """Trace the program on these arguments. Any observed values among them are ignored."""
+def simulation(
+    target: Target, arguments: Mapping[str, Any], response: str, from_prior: bool
+) -> Simulation:
+    """Trace the program on these arguments. Only `response` has its observed values ignored."""
     fitted = target.trace.sites
     shapes = {site.name: site.value.shape for site in target.trace.having("latent")}
-    responses = [site.name for site in target.trace.having("observed")]
-    same_rows = arguments is target.arguments.values
 
-    def forwards(words: jax.Array, latents: Mapping[str, jax.Array]) -> list[dict[str, Any]]:
+    def forwards(words: jax.Array, latents: Mapping[str, jax.Array]) -> list[Any]:
         def choose(site: Message, current: Callable[[Any], Any]) -> Any:
             name = site["name"]
-            if name in fitted and fitted[name].role == "factor":
-                return None
-            if name not in shapes and name not in responses:
+            if name not in fitted:
                 raise DataError(
                     f"On these data the program has a site {name!r} that was not fitted."
                 )
             if name in latents:
                 value = current(latents[name])
-                _require_same_latent(name, value.size, int(np.prod(site_shape(site))))
+                _require_same_latent(name, value.size, math.prod(site_shape(site)))
                 return value.reshape(site_shape(site))
-            return _draw(site, words, fitted[name].value.shape if same_rows else ())
+            return _draw(site, words) if name == response or site["value"] is None else None
 
         sites = run(target.program, arguments, choose)
-        for name in [*shapes, *responses]:
+        for name in [*shapes, response]:
             if name not in sites:
                 raise DataError(f"On these data the program lacks its fitted site {name!r}.")
         for name in latents:
             _require_same_latent(name, latents[name].size, sites[name]["value"].size)
         return [
-            {name: _expectation(sites[name]) for name in responses},
-            {name: sites[name]["value"] for name in responses},
+            _expectation(sites[response]),
+            sites[response]["value"],
             {n: jnp.asarray(s["value"]) for n, s in sites.items() if s["type"] == "deterministic"},
         ]
 
     examples = {} if from_prior else {name: np.zeros(shape) for name, shape in shapes.items()}
-    inputs, groups = capture(forwards, np.zeros(2, np.uint32), examples)
-    check_operands(groups[0] | groups[2], arguments)
-    return Simulation(inputs, *groups)
+    inputs, outputs = capture(forwards, np.zeros(2, np.uint32), examples)
+    result = Simulation(inputs, *outputs)
+    check_operands({response: result.observation}, arguments)
+    return result
 
 
-def _draw(site: Message, words: jax.Array, fitted_shape: tuple[int, ...]) -> jax.Array:
+def _draw(site: Message, words: jax.Array) -> jax.Array:
     fn, step = site["fn"], site["infer"].get("_scan_current_index")
     key = jax.random.wrap_key_data(words, impl="threefry2x32")
     key = jax.random.fold_in(key, zlib.crc32(site["name"].encode()))
-    shape = site_shape(site)
-    if step is not None:
-        key = jax.random.fold_in(key, step)
-    else:
-        # Without a plate, only the observations say how many there are.
-        shape = np.broadcast_shapes(shape, fitted_shape)
-    if site["value"] is not None and np.size(site["value"]) > np.prod(shape):
-        shape = np.shape(site["value"])
+    key = key if step is None else jax.random.fold_in(key, step)
+    # Without a plate, only the observations may say how many there are.
+    shape, seen = site_shape(site), np.shape(site["value"])
+    shape = seen[: max(len(seen) - len(shape), 0)] + shape
     try:
         draw = fn.expand(shape[: len(shape) - fn.event_dim]).sample(key)
     except NotImplementedError as error:
@@ -97,6 +93,8 @@ def _expectation(site: Message) -> jax.Array:
         mean = site["value"]
     if isinstance(base, dist.CategoricalProbs | dist.CategoricalLogits):
         mean = base.probs @ np.arange(base.probs.shape[-1])  # NumPyro gives NaN
+    if isinstance(base, dist.StudentT | dist.Cauchy):
+        mean = base.loc  # the centre, also where the tails are too heavy for a mean
     return jnp.broadcast_to(mean, site["value"].shape).astype(float)
 
 

@@ -57,6 +57,7 @@ class Site:
     plates: Mapping[int, str] = field(default_factory=dict)
     event_dim: int = 0
     discrete: bool = False
+    support: str = ""
     improper: bool = False
     unbounded: bool = False
 
@@ -163,6 +164,9 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
         return {"role": "deterministic", "plates": plates}, {"value": jnp.asarray(value)}
     fn = site["fn"]
     *wrappers, base = layers(fn)
+    if free is not None and site["name"].endswith("_unobserved"):
+        # `obs_mask` leaves a latent with no prior at each observed entry, where nothing reads it.
+        fn, wrappers = base.expand(fn.shape()[: len(fn.shape()) - base.event_dim]), []
     role = "factor" if isinstance(base, dist.Unit) else "observed" if free is None else "latent"
     # NumPyro's constraints cannot compare a NumPy value with a bound that is a parameter.
     value = value if isinstance(value, jax.Array) else jnp.asarray(_numeric(site["name"], value))
@@ -173,6 +177,7 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
         "event_dim": base.event_dim,
         "discrete": role == "observed" and bool(fn.support.is_discrete),
         "improper": _is_improper(base),
+        "support": str(base.support).partition("(")[0],
         "unbounded": _is_unbounded(base.support),
     }
     given = {name: vars(base).get(name) for name in base.arg_constraints}
@@ -195,7 +200,14 @@ def _read(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], dict[s
     arrays["pointwise"] = _separate_terms(base, value, arrays["mask"]) if summed else terms
     if site["scale"] is not None:
         arrays["scale"], terms = site["scale"], site["scale"] * terms
-    return facts, arrays | {"total": jnp.sum(terms)}
+    return facts, arrays | {"total": _within_probabilities(jnp.sum(terms), base)}
+
+
+def _within_probabilities(total: jax.Array, base: Any) -> jax.Array:
+    """NumPyro clips a probability that a parameter pushes past 1. It has no density there."""
+    if isinstance(base, dist.BernoulliProbs | dist.BinomialProbs):
+        return jnp.where(jnp.all(jnp.abs(base.probs - 0.5) < 0.5 + 1e-9), total, -jnp.inf)
+    return total
 
 
 def _unchecked(distribution: Any) -> Any:

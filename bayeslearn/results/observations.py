@@ -8,10 +8,14 @@ import numpy as np
 
 
 class Observed(NamedTuple):
-    """The values at one observed site. `discrete` ones have a probability mass, not a density."""
+    """The values at one observed site.
+
+    `discrete` ones have a probability mass, not a density, and so do those with a `censoring` code.
+    """
 
     values: np.ndarray
     discrete: bool
+    censoring: np.ndarray | None = None
 
 
 class Fingerprint(NamedTuple):
@@ -22,6 +26,7 @@ class Fingerprint(NamedTuple):
     unordered: str  # only to explain a mismatch
     continuous: int
     discrete: int
+    censored: str  # which values are only bounds; empty if none is
     dropped: str  # which rows of the table were left out; empty if none was
 
 
@@ -31,12 +36,15 @@ def fingerprint(observed: Iterable[Observed], dropped_rows: Sequence[int] = ()) 
     values = [np.asarray(site.values, float).ravel() + 0.0 for site in sites]
     joined = np.concatenate([np.empty(0), *values])
     discrete = sum(site.values.size for site in sites if site.discrete)
+    codes = [np.zeros(s.values.size, int) if s.censoring is None else s.censoring for s in sites]
+    censoring = np.concatenate([np.empty(0, int), *codes])
     return Fingerprint(
         joined=_digest(joined),
         by_site=_digest(np.array(sorted(_digest(site) for site in values))),
         unordered=_digest(np.sort(joined)),
         continuous=joined.size - discrete,
         discrete=discrete,
+        censored=_digest(censoring) if censoring.any() else "",
         dropped=_digest(np.asarray(dropped_rows, np.int64)) if len(dropped_rows) else "",
     )
 

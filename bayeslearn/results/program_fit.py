@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.bridge import Draws, Warp, bridge_evidence
 from bayeslearn.evidence.coverage import mode_problems, weighty
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.scouting import resume
 from bayeslearn.marginals import Drawn
 from bayeslearn.optimize import newton
 from bayeslearn.optimize.modes import find_maximum, find_peaks
@@ -19,18 +21,14 @@ from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, POSTERIOR, Object
 from bayeslearn.optimize.starts import search_starts
 from bayeslearn.program import description
 from bayeslearn.program.function import Function
-from bayeslearn.program.graph import Node
-from bayeslearn.program.new_rows import new_arguments, require_separate_rows
-from bayeslearn.program.simulation import simulation
+from bayeslearn.program.new_rows import Predictor
 from bayeslearn.program.sites import included
 from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Fit, Maximum, Peak
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.runtime.blas import one_blas_thread
-from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers import metric, nuts
-from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers import nuts
 
 _STREAMS = ("evidence", "modes", "maximum", "prediction")
 _WIDER_SEARCH = 4
@@ -67,14 +65,14 @@ class ProgramFit(Fit):
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         sites = [self.target.trace.sites[name] for name in self.observed]
         nodes = {site.name: site.pointwise for site in sites if site.pointwise}
-        terms = self.target.compute(nodes, self.chains.positions)
-        counted = {site.name: included(site) for site in sites}
-        return {n: x if counted[n].all() else x[:, :, counted[n]] for n, x in terms.items()}
+        return self._unmasked(self.target.compute(nodes, self.chains.positions))
 
     def _replicates(self) -> Mapping[str, np.ndarray]:
-        draws = {name: self.predict(site=name).draws for name in self.observed}
-        counted = {name: included(self.target.trace.sites[name]) for name in draws}
-        return {n: x if counted[n].all() else x[:, :, counted[n]] for n, x in draws.items()}
+        return self._unmasked({name: self.predict(site=name).draws for name in self.observed})
+
+    def _unmasked(self, by_site: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        counted = {name: included(self.target.trace.sites[name]) for name in by_site}
+        return {n: x if counted[n].all() else x[:, :, counted[n]] for n, x in by_site.items()}
 
     def _rng(self, stream: str) -> np.random.Generator:
         """Each use has its own stream, so that no result depends on what was asked before it."""
@@ -82,32 +80,36 @@ class ProgramFit(Fit):
 
     def _forwards(self, new: Any, site: str | None, from_prior: bool) -> Prediction:
         target, shape = self.target, self.chains.positions.shape[:2]
-        responses = [observed.name for observed in target.trace.having("observed")]
-        if site not in responses and (site is not None or len(responses) != 1):
-            raise ModelError(
-                f"The program observes {quoted(responses) or 'nothing'}. Predicting needs one "
-                "observed site; with several, choose by site=."
-            )
-        name = site or responses[0]
         target.require_unchanged()
-        arguments = target.arguments.values if new is None else new_arguments(target, new)
-        forwards = simulation(target, arguments, from_prior)
+        count = math.prod(shape)
         latents = {
-            n: self.draws[n].reshape(-1, *self.draws[n].shape[2:]) for n in target.trace.layout
+            n: self.draws[n].reshape(count, *self.draws[n].shape[2:]) for n in target.trace.layout
         }
-        if new is not None:
-            require_separate_rows(target, arguments, {n: x[0] for n, x in latents.items()})
-        words = self._rng("prediction").integers(2**32, size=(math.prod(shape), 2), dtype=np.uint32)
+        first = {name: values[0] for name, values in latents.items()}
+        predictor = Predictor(target, self._response(site), from_prior, first)
+        forwards = predictor.at_fitted_rows() if new is None else predictor.at(new)
+        words = self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
 
-        def compute(nodes: Mapping[str, Node]) -> dict[str, np.ndarray]:
-            function = Function(forwards.inputs, dict(nodes), target.device)
-            results = function.map(words, {} if from_prior else latents) if nodes else {}
-            return {n: results[n].reshape(shape + results[n].shape[1:]) for n in nodes}
+        def compute(nodes: Any) -> Any:
+            function = Function(forwards.inputs, nodes, target.device)
+            results = function.map(words, {} if from_prior else latents)
+            return jax.tree.map(lambda values: values.reshape(shape + values.shape[1:]), results)
 
+        expected, deterministic = compute((forwards.expected, forwards.deterministic))
         return Prediction(
-            expected=Drawn(compute({name: forwards.expected[name]})[name]),
-            simulate=lambda: compute({name: forwards.observations[name]})[name],
-            deterministic=compute(forwards.deterministic),
+            Drawn(expected), lambda: compute(forwards.observation), deterministic=deterministic
+        )
+
+    def _response(self, site: str | None) -> str:
+        observed = self.target.trace.having("observed")
+        names = [each.name for each in observed]
+        # A conditioned parameter is an observed site too, but not one that anybody predicts.
+        likely = [each.name for each in observed if each.value.size > 1] or names
+        if site in names or (site is None and len(likely) == 1):
+            return site or likely[0]
+        raise ModelError(
+            f"The program observes {quoted(names) or 'nothing'}. Predicting needs one observed "
+            "site; with several, choose by site=."
         )
 
     @cached_property
@@ -150,21 +152,16 @@ class ProgramFit(Fit):
 
         def more(count: int) -> Draws:
             nonlocal run
-            run = run.onward(count, rng, workers) if run else self._adopt(count, rng, workers)
+            if run:
+                run = run.onward(count, rng, workers)
+            else:
+                run = resume(
+                    self.target, self.chains.positions, self.chains.peaks, count, rng, workers
+                )
             divergences.append(run.records.diverging.mean())
             return Draws(run.records.positions, run.records.lp)
 
         return more
-
-    def _adopt(self, count: int, rng: np.random.Generator, workers: Workers) -> nuts.Run:
-        """Carry on, with our own sampler, from where another one stopped."""
-        positions, modes = self.chains.positions, weighty(self.chains.peaks)[0]
-        points = Objective(self.target, DENSITY, workers).evaluate(positions[:, -1])
-        first = (
-            metric.from_factor(modes[0].factor) if modes else metric.diagonal(positions.std((0, 1)))
-        )
-        start = nuts.Start(*points, first)
-        return nuts.sample(self.target, start, NUTS(), count, rng, workers, Progress(shown=False))
 
     def _peak_position(self, at: Peak) -> np.ndarray:
         if at not in self._maxima:
@@ -186,7 +183,5 @@ class ProgramFit(Fit):
         self._peak_position(
             "mle"
         )  # the criteria need a regular likelihood, wherever they are taken
-        with one_blas_thread(), Workers() as workers:
-            likelihood = Objective(self.target, LIKELIHOOD, workers)
-            (value,) = likelihood.evaluate(self._peak_position(at)[None]).values
+        (value,) = self.target.density.map(self._peak_position(at)[None]).log_likelihood
         return Maximum(float(value), self.target.size, observations)

@@ -16,6 +16,7 @@ from bayeslearn.samplers.runner import Runner
 from bayeslearn.samplers.warmup import warm_up
 
 _RETRY_SHRINK = 0.5
+_SCOUT_TREE_DEPTH = 4
 _VALUES_PER_STRETCH = 2**22
 
 
@@ -47,6 +48,16 @@ class Run:
             runner = _runner(self.target, self.max_tree_depth, rng.spawn(chains), workers, progress)
             state, records = _draw(runner, self.state, self.tuning, draws, self.thin)
         return replace(self, records=records, state=state, notes=())
+
+    def scout(
+        self, start: Start, length: int, rng: np.random.Generator, workers: Workers
+    ) -> Records:
+        """Short chains from other points, each of which finds a step size of its own."""
+        rngs, quiet = rng.spawn(len(start.positions)), Progress(shown=False)
+        runner = _runner(self.target, self.max_tree_depth, rngs, workers, quiet)
+        tuning = Tuning(start.metric, 0.7, min(_SCOUT_TREE_DEPTH, self.max_tree_depth))
+        gains = 2.5 / np.sqrt(np.arange(length) + 2)
+        return Records.read(runner.advance(_first_state(start), tuning, gains)[1])
 
     @property
     def stats(self) -> dict[str, np.ndarray]:

@@ -146,22 +146,28 @@ def _drifting(log_density: np.ndarray) -> bool:
     return bool(halves.mean(axis=1).std() > 1.2 * np.median(halves.std(axis=1)))
 
 
+def log_masses(records: Records, metric: Metric) -> np.ndarray:
+    """Roughly the mass about each chain: height times width, as a funnel's neck is only high."""
+    pairs = zip(records.positions, records.gradients, strict=True)
+    widths = [fisher_scales(metric.whiten(x - x.mean(0)), g - g.mean(0)) for x, g in pairs]
+    return records.lp.mean(axis=1) + np.log(widths).sum(axis=1)
+
+
+def negligible_gap(records: Records) -> float:
+    """How far below another a log mass must be to mean nothing, allowing for its noise."""
+    return float(8 + 3 * np.median(records.lp.std(axis=1)))
+
+
 def _restart_stuck_chains(
     state: State, records: Records, metric: Metric
 ) -> tuple[State, np.ndarray]:
-    """Move each chain whose surroundings hold negligible mass to a draw of the best chain.
-
-    Mass is height times width, since a high and narrow funnel neck may hold none of it.
-    """
+    """Move each chain whose surroundings hold negligible mass to a draw of the best chain."""
     chains, length = records.lp.shape
     kept = np.ones(chains, bool)
-    heights = records.lp.mean(axis=1)
-    margin = 8 + 3 * np.median(records.lp.std(axis=1))
-    if length < 20 or np.ptp(heights) < margin:
+    margin = negligible_gap(records)
+    if length < 20 or np.ptp(records.lp.mean(axis=1)) < margin:
         return state, kept
-    pairs = zip(records.positions, records.gradients, strict=True)
-    widths = [fisher_scales(metric.whiten(x - x.mean(0)), g - g.mean(0)) for x, g in pairs]
-    masses = heights + np.log(widths).sum(axis=1)
+    masses = log_masses(records, metric)
     best = np.argmax(masses)
     kept = masses > masses[best] - margin
     rows = np.linspace(0, length - 1, chains, endpoint=False).astype(int)

@@ -125,3 +125,22 @@ def test_the_demo_prints_the_comparison_and_writes_a_figure(tmp_path, capsys):
     demo.main(tmp_path / "demo.png")
     assert "favour 'small' over 'large'" in capsys.readouterr().out
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_shared_sites_must_have_the_same_shape():
+    def program(y, x):
+        slopes = sample("slopes", dist.ImproperUniform(dist.constraints.real, x.shape[1:], ()))
+        sample("y", dist.Normal(x @ slopes, 1), obs=y)
+
+    x = np.vander(np.arange(6.0), 2)
+    with pytest.raises(bl.ModelError, match="same shape"):
+        bl.bayes_factor(fitted(program, x=x), fitted(program, x=x[:, :1]), shared=["slopes"])
+
+
+def test_different_censoring_is_different_data():
+    def program(y, censored):
+        lifetime = dist.Exponential(sample("rate", dist.Gamma(2, 1)))
+        sample("y", dist.RightCensoredDistribution(lifetime, censored), obs=y)
+
+    with pytest.raises(bl.DataError, match="censored"):
+        bl.bayes_factor(*(fitted(program, censored=np.less(end, Y)) for end in (3, 4)))

@@ -1,7 +1,11 @@
+import warnings
+
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
-from numpyro.infer import MCMC, NUTS
+from numpyro import sample
+from numpyro.infer import AIES, MCMC, NUTS
 
 import bayeslearn as bl
 from models import eight_schools
@@ -44,3 +48,25 @@ def test_a_sampler_that_has_not_run_is_refused():
     unrun = MCMC(NUTS(eight_schools.model), num_warmup=1, num_samples=1)
     with pytest.raises(bl.ModelError, match="run"):
         bl.from_numpyro(unrun, eight_schools.model, DATA)
+
+
+def test_a_kernel_that_keeps_no_density_is_checked_by_its_draws():
+    def program(y):
+        sample("y", dist.Normal(sample("mean", dist.Normal(0, 1).expand([2])), 1), obs=y)
+
+    kernel = AIES(program)
+    run = MCMC(
+        kernel,
+        num_warmup=300,
+        num_samples=3000,
+        num_chains=8,
+        chain_method="vectorized",
+        progress_bar=False,
+    )
+    run.run(jax.random.key(0), y=np.zeros(2))
+    with pytest.warns(bl.FitWarning, match="do not follow"):
+        bl.from_numpyro(run, program, {"y": np.ones(2)}, seed=0)
+    with warnings.catch_warnings(action="ignore", category=bl.FitWarning):
+        assert "do not follow" not in str(
+            bl.from_numpyro(run, program, {"y": np.zeros(2)}).problems
+        )

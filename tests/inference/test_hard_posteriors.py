@@ -148,3 +148,21 @@ X = np.linspace(-1, 1, 10)
 def test_an_improper_posterior_is_refused(program):
     with pytest.raises(bl.ModelError, match=r"posterior is improper.*'free'"):
         bl.fit(program, seed=0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("beside", ["a funnel", "600 parameters"])
+def test_a_second_mode_is_found_where_no_peak_can_be_weighed(beside, seed):
+    def program(roots):
+        if beside == "a funnel":
+            sample("u", dist.Normal(0, sample("tau", dist.LogNormal(0, 0.1))).expand([200]))
+        else:
+            sample("u", dist.Normal(0, 1).expand([600]))
+        a = sample("a", dist.Normal(0, 10))
+        sample("w", dist.Normal(jnp.prod(a - roots), 1), obs=0.0)
+
+    start = bl.NUTS(init={"a": 0.0})
+    fit = quiet_fit(program, {"roots": np.array([0.0, 12.0])}, method=start, seed=seed)
+    assert "mode" in fit.problems[0]
+    assert "'a'" in fit.problems[0]
+    assert bl.fit(program, {"roots": np.array([0.0])}, seed=seed).problems == []

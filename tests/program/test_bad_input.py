@@ -93,6 +93,8 @@ CASES = [
     (grouped, {"group": GROUP + 1, "y": X}, bl.DataError, "'y' uses index 3.*'group'.*length 3"),
     (grouped, {"group": GROUP - 4, "y": X}, bl.DataError, "index -4"),
     (summed, {"group": GROUP + 1, "y": X}, bl.DataError, "index 3.*'group'"),
+    (grouped, {"group": GROUP - 1, "y": X}, bl.DataError, "index -1 from argument 'group'"),
+    (line, pd.DataFrame({"x": X, "Y": X}), bl.DataError, "Did you mean 'y'"),
     (third, {"y": X}, bl.DataError, "index 3"),
     (scanned, {"group": GROUP + 1, "y": X}, bl.DataError, "index 3.*'group'"),
     (line, {"y": X}, bl.DataError, "needs an argument 'x'"),

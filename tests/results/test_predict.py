@@ -63,7 +63,7 @@ def test_prior_predictive(line):
     [
         ({"y": NEW}, "no 'x'"),
         ({"z": NEW}, "no argument 'z'"),
-        ({"x": NEW * np.nan}, "'x' is missing"),
+        ({"x": [1, np.nan]}, "'x' is missing"),
         ({"x": NEW[:, None]}, "shape"),
     ],
 )
@@ -117,3 +117,96 @@ def test_several_responses_are_chosen_by_site():
     draws = fit.predict(site="v").draws
     assert draws.shape == (4, 1000, 2)
     assert_mean(draws, 2 * 17 / 8)
+
+
+def slope_times(x):
+    return sample("slope", dist.Normal(0, 1)) * x
+
+
+def plated(x, y=None):
+    mean = slope_times(x)
+    with numpyro.plate("row", len(y)):
+        sample("obs", dist.Normal(mean, 1), obs=y)
+
+
+def logged(x, y):
+    sample("obs", dist.Normal(slope_times(x), 1), obs=np.log(y))
+
+
+def noisy_by(x, y, n, noise):
+    mean = slope_times(x)
+    with numpyro.plate("row", n):
+        sample("obs", dist.Normal(mean, noise / 30), obs=y)
+
+
+def with_modelled_predictor(x, y):
+    optional(sample("seen", dist.Normal(0, 1), obs=x), y)
+
+
+def stepwise(x, y):
+    slope = sample("slope", dist.Normal(0, 1))
+    step = lambda _, row: (None, sample("obs", dist.Normal(slope * row[0], 1), obs=row[1]))  # noqa: E731
+    scan(step, None, (x, y))
+
+
+@pytest.mark.parametrize(
+    ("program", "data", "new"),
+    [
+        (plated, {"x": X, "y": Y}, {"x": NEW}),
+        (logged, {"x": X, "y": np.exp(Y)}, {"x": NEW}),
+        (noisy_by, {"x": X, "y": Y, "n": 30, "noise": 30}, {"x": NEW}),
+        (with_modelled_predictor, {"x": X, "y": Y}, {"x": NEW}),
+        (stepwise, {"x": X, "y": Y}, {"x": NEW}),
+        (numpyro.handlers.condition(optional, {"obs": Y}), {"x": X}, {"x": NEW}),
+        (lambda **c: optional(c["x"], c["y"]), {"x": X, "y": Y, "id": np.arange(30)}, {"x": NEW}),
+        (
+            lambda t, y: optional(t["x"].to_numpy(), y),
+            {"t": pd.DataFrame({"x": X}), "y": Y},
+            {"t": pd.DataFrame({"x": NEW})},
+        ),
+    ],
+)
+def test_programs_of_many_styles_predict_alike(program, data, new):
+    draws = bl.fit(program, data, seed=0).predict(new, site="obs").draws
+    assert_moments(draws, SLOPE * NEW, np.sqrt(1 + NEW**2 / PRECISION))
+
+
+def test_a_conditioned_parameter_keeps_its_value():
+    def program(x, y=None):
+        sample("obs", dist.Normal(slope_times(x), sample("sigma", dist.HalfNormal(1))), obs=y)
+
+    fit = bl.fit(numpyro.handlers.condition(program, {"slope": 2.0}), {"x": X, "y": Y}, seed=0)
+    np.testing.assert_allclose(fit.predict({"x": NEW}).mean, 2 * NEW)
+
+
+def test_a_site_that_needs_the_omitted_response_is_left_out():
+    def program(x, y):
+        optional(x, numpyro.deterministic("copy", y))
+
+    assert set(bl.fit(program, {"x": X, "y": Y}, seed=0).predict({"x": NEW}).deterministic) == {
+        "mean"
+    }
+
+
+def joint(x, y):
+    covariance = np.exp(-((x[:, None] - x) ** 2)) + np.eye(len(x))
+    sample("y", dist.MultivariateNormal(0.0, sample("a", dist.LogNormal()) * covariance), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("program", "data", "new", "message"),
+    [
+        (
+            lambda d, y: optional(d["x"] - d["x"].mean(), y),
+            {"d": {"x": X}, "y": Y},
+            {"d": {"x": NEW}},
+            "other rows",
+        ),
+        (lambda y: optional(X, y), {"y": Y}, pd.DataFrame({"x": NEW}), "none of 'y'"),
+        (lambda y: optional(X, y), {"y": Y}, {"y": NEW}, "reads its rows from elsewhere"),
+        (joint, {"x": X, "y": Y}, {"x": NEW}, "jointly"),
+    ],
+)
+def test_new_rows_that_would_be_misread_are_refused(program, data, new, message):
+    with pytest.raises(bl.DataError, match=message):
+        bl.fit(program, data, seed=0).predict(new)
