@@ -19,6 +19,7 @@ lint: setup
 bench: setup
 	$(RUN) --group bench python -m benchmarks.nuts
 	$(RUN) --group bench python -m benchmarks.ready_made
+	$(RUN) --group bench python -m benchmarks.samplers
 
 # Without bytecode every import takes up to four times as long.
 setup: $(filter .uv/%,$(UV))

@@ -8,6 +8,7 @@ from .errors import DataError as DataError
 from .errors import FitWarning as FitWarning
 from .errors import ModelError as ModelError
 from .evidence.estimate import Evidence as Evidence
+from .inference.bare import sample as sample
 from .inference.entry import fit as fit
 from .inference.foreign import from_numpyro as from_numpyro
 from .models import priors as priors
@@ -18,3 +19,6 @@ from .models.descriptions import Polynomial as Polynomial
 from .results.fit import Fit as Fit
 from .results.prediction import Prediction as Prediction
 from .samplers.options import NUTS as NUTS
+from .samplers.options import SMC as SMC
+from .samplers.options import Importance as Importance
+from .samplers.options import Metropolis as Metropolis

@@ -99,3 +99,35 @@ class Drawn(Marginals):
 
     def _ranked(self, rank: ArrayLike) -> np.ndarray:
         return np.take_along_axis(self._sorted, np.asarray(rank, int)[None], axis=0)[0]
+
+
+class Weighted(Marginals):
+    """Marginals estimated from draws along the first axis, with weights that sum to 1."""
+
+    def __init__(self, draws: np.ndarray, weights: np.ndarray) -> None:
+        self._draws, self._weights = draws[weights > 0].astype(float), weights[weights > 0]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return np.average(self._draws, axis=0, weights=self._weights)
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.sqrt(np.average((self._draws - self.mean) ** 2, axis=0, weights=self._weights))
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        values, below = self._ordered
+        rank = np.minimum(np.sum(below < np.asarray(level), axis=0), len(values) - 1)
+        return np.take_along_axis(values, np.asarray(rank)[None], axis=0)[0]
+
+    def shortest(self, prob: float) -> Interval:
+        """By a scan, since the width is a step function that has no slope to follow."""
+        starts = np.linspace(0, 1 - prob, 51)
+        widths = [self.quantile(below + prob) - self.quantile(below) for below in starts]
+        below = starts[np.argmin(widths, axis=0)]
+        return Interval(self.quantile(below), self.quantile(below + prob))
+
+    @cached_property
+    def _ordered(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self._draws, axis=0)
+        return np.take_along_axis(self._draws, order, axis=0), self._weights[order].cumsum(axis=0)

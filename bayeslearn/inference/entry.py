@@ -9,14 +9,14 @@ from bayeslearn.errors import FitWarning
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.results.fit import Fit
-from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers.options import Options
 
 
 def fit(
     model: Any,
     data: Any = None,
     *,
-    method: str | NUTS = "auto",
+    method: str | Options = "auto",
     chains: int = 4,
     draws: int = 1000,
     seed: int | None = None,
@@ -32,7 +32,8 @@ def fit(
         model: A NumPyro program, or a ready-made model such as `Linear("y ~ x")`.
         data: A mapping of the program's keyword arguments, or a table whose columns fill the
             arguments or formula variables of the same name.
-        method: "auto", "exact", "nuts" or a `NUTS` with options. A named method runs or refuses.
+        method: "auto", "exact", "nuts", "metropolis", "importance" or "smc", or a sampler's
+            options, such as `NUTS(target_accept=0.95)`. A named method runs or refuses.
         chains: The number of chains.
         draws: Kept draws per chain.
         seed: The same seed gives the same fit. None picks one and records it in `fit.seed`.

@@ -6,19 +6,19 @@ import numpy as np
 
 from bayeslearn.diagnostics import ess_mean
 from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.inference.assembly import prepare
 from bayeslearn.inference.entry import announce, choose_seed
-from bayeslearn.inference.programs import assemble, label_sites
+from bayeslearn.inference.markov import judged
 from bayeslearn.inference.propriety import require_proper
 from bayeslearn.inference.settings import Settings
 from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.objective import DENSITY, Objective
 from bayeslearn.optimize.starts import search_starts
-from bayeslearn.program.arguments import Program, bind_arguments
-from bayeslearn.program.target import Target, build_target
+from bayeslearn.program.arguments import Program
+from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.program_fit import Chains
 from bayeslearn.runtime.blas import one_blas_thread
-from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.threads import Workers
 
 _STATS = {
@@ -40,9 +40,8 @@ def from_numpyro(
     settings = Settings(seed=choose_seed(seed), **options)
     if getattr(mcmc, "last_state", None) is None:
         raise ModelError("from_numpyro needs a numpyro.infer.MCMC on which run() has been called.")
-    arguments = bind_arguments(model, data, settings.missing)
-    target = build_target(model, arguments, choose_device(settings.device))
-    labels = label_sites(target, settings)
+    job = prepare(model, data, settings)
+    target = job.target
     positions = _positions(target, mcmc.get_samples(group_by_chain=True))
     if knows_density := hasattr(mcmc.last_state, "potential_energy"):
         _require_same_density(target, mcmc.last_state, positions[:, -1])
@@ -58,7 +57,7 @@ def from_numpyro(
     }
     method = type(mcmc.sampler).__name__.lower()
     chains = Chains(positions, peaks, run=None)
-    return announce(assemble(target, chains, stats, [], labels, method, settings.seed, doubts))
+    return announce(judged(job, method, chains, stats, doubts))
 
 
 def _positions(target: Target, samples: Any) -> np.ndarray:

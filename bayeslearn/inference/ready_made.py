@@ -28,7 +28,7 @@ def fit_ready_made(model: ReadyMade, data: Any, settings: Settings) -> Fit:
     if isinstance(model, Polynomial) and model.degree is None:
         if not wants_exact:
             raise ModelError(
-                "Site 'degree' is discrete, so NUTS cannot sample it. Leave method out for the "
+                "Site 'degree' is discrete, so it cannot be sampled. Leave method out for the "
                 "exact answer, or fix the degree with bl.Polynomial(..., degree=...)."
             )
         return _over_degrees(problem, model, settings)
@@ -92,6 +92,7 @@ def _sampled(problem: Regression, settings: Settings) -> Fit:
         seed=run.seed,
         problems=run.problems,
         sample_stats=run.sample_stats,
+        weights=run.weights,
         run=run,
         separated=apart,
     )

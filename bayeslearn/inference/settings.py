@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bayeslearn.errors import ModelError, quoted, require_count, suggestion
-from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers.options import SAMPLERS, Options
 
-_METHODS = ("auto", "exact", "nuts")
+_METHODS = ("auto", "exact", *SAMPLERS)
 _MISSING = ("raise", "drop", "keep")
 
 
@@ -16,7 +16,7 @@ class Settings:
     """See `bayeslearn.fit` for the meaning of each field."""
 
     seed: int
-    method: str | NUTS = "auto"
+    method: str | Options = "auto"
     chains: int = 4
     draws: int = 1000
     progress: bool | None = None
@@ -29,9 +29,9 @@ class Settings:
         require_count("seed", self.seed, 0)
         require_count("chains", self.chains, 1)
         require_count("draws", self.draws, 4)
-        if not isinstance(self.method, NUTS) and self.method not in _METHODS:
+        if type(self.method) not in SAMPLERS.values() and self.method not in _METHODS:
             raise ModelError(
-                f"method is one of {quoted(_METHODS)} or a bl.NUTS(...), not {self.method!r}."
+                f"method is one of {quoted(_METHODS)} or its options, not {self.method!r}."
                 + suggestion(str(self.method), _METHODS)
             )
         if self.missing not in _MISSING:

@@ -7,11 +7,13 @@ from numpy.typing import ArrayLike
 
 from bayeslearn.errors import ModelError, suggestion
 from bayeslearn.evidence.coverage import weighty
+from bayeslearn.inference.propriety import require_proper
 from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.objective import Objective, Points
+from bayeslearn.optimize.objective import DENSITY, Objective, Points
 from bayeslearn.optimize.starts import affordable_starts, dispersed, no_finite_start
 from bayeslearn.program.target import Target
+from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import metric
 from bayeslearn.samplers.nuts import Start
 
@@ -39,10 +41,14 @@ def read_init(target: Target, init: Mapping[str, ArrayLike], chains: int) -> dic
 
 
 def find_start(
-    objective: Objective, init: Mapping[str, np.ndarray], chains: int, rng: np.random.Generator
+    target: Target,
+    init: Mapping[str, np.ndarray],
+    chains: int,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> tuple[Start, list[Peak]]:
-    """The chains' start, and the peaks that were found on the way."""
-    target = objective.target
+    """The chains' start, and the peaks found on the way. Refuses an improper posterior."""
+    objective = Objective(target, DENSITY, workers)
     if init:
         given = _with_init(objective, init, rng.uniform(-1, 1, (chains, target.size)))
     try:
@@ -68,6 +74,7 @@ def find_start(
             if init.keys() == target.trace.layout.keys()
             else _with_init(objective, init, points.positions)
         )
+    require_proper(objective, points.positions[0], peaks)
     return Start(*points, first_metric), peaks
 
 

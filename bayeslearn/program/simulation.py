@@ -45,7 +45,7 @@ def simulation(
                 value = current(latents[name])
                 _require_same_latent(name, value.size, math.prod(site_shape(site)))
                 return value.reshape(site_shape(site))
-            return _draw(site, words) if name == response or site["value"] is None else None
+            return draw_site(site, words) if name == response or site["value"] is None else None
 
         sites = run(target.program, arguments, choose)
         for name in [*shapes, response]:
@@ -66,7 +66,8 @@ def simulation(
     return result
 
 
-def _draw(site: Message, words: jax.Array) -> jax.Array:
+def draw_site(site: Message, words: jax.Array) -> jax.Array:
+    """A value for a site, from a stream that is its own for each name and each step of a scan."""
     fn, step = site["fn"], site["infer"].get("_scan_current_index")
     key = jax.random.wrap_key_data(words, impl="threefry2x32")
     key = jax.random.fold_in(key, zlib.crc32(site["name"].encode()))

@@ -72,24 +72,25 @@ class Target:
 
     def unconstrain(self, values: Mapping[str, np.ndarray], positions: np.ndarray) -> np.ndarray:
         """`positions`, with some latents moved to these values. Both have a row for each point."""
-        layout = self.trace.layout
-
-        def move(position: jax.Array, given: Mapping[str, jax.Array]) -> jax.Array:
-            free = unflatten(position, layout)
-            otherwise = constrainer(free)
-
-            def choose(site: Message, current: Callable[[Any], Any]) -> Any:
-                if site["name"] not in given:
-                    return otherwise(site, current)
-                return current(given[site["name"]]).reshape(site_shape(site))
-
-            sites = run(self.program, self.arguments.values, choose)
-            free |= {name: transform_of(sites[name]).inv(sites[name]["value"]) for name in given}
-            return jnp.concatenate([free[name].ravel() for name in layout])
-
         rows = {name: np.asarray(value, float) for name, value in values.items()}
-        inputs, moved = capture(move, positions[0], {name: row[0] for name, row in rows.items()})
+        inputs, moved = capture(
+            self.relocate, positions[0], {name: row[0] for name, row in rows.items()}
+        )
         return Function(inputs, moved, self.device).map(positions, rows)
+
+    def relocate(self, position: jax.Array, given: Mapping[str, jax.Array]) -> jax.Array:
+        """`unconstrain` for one point, inside a trace."""
+        free = unflatten(position, self.trace.layout)
+        otherwise = constrainer(free)
+
+        def choose(site: Message, current: Callable[[Any], Any]) -> Any:
+            if site["name"] not in given:
+                return otherwise(site, current)
+            return current(given[site["name"]]).reshape(site_shape(site))
+
+        sites = run(self.program, self.arguments.values, choose)
+        free |= {name: transform_of(sites[name]).inv(sites[name]["value"]) for name in given}
+        return jnp.concatenate([part.ravel() for part in free.values()])
 
     @cached_property
     def owners(self) -> np.ndarray:

@@ -32,6 +32,14 @@ class Maximum(NamedTuple):
     observations: int
 
 
+class Weights(NamedTuple):
+    """Weights that sum to 1, their effective sample size, and the shape of their upper tail."""
+
+    values: np.ndarray
+    ess: float
+    pareto_k: float
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(ABC):
     """A posterior, and everything that follows from it.
@@ -47,6 +55,7 @@ class Fit(ABC):
         dropped_rows: Positions of the table's rows that `missing="drop"` left out.
         unnormalised: The parts of the model whose density has an unknown constant.
         sample_stats: The sampler's record of each draw, under ArviZ's names.
+        weights: Those of importance sampling or SMC, before resampling.
         labels: Names of dimensions and their coordinates.
     """
 
@@ -60,6 +69,7 @@ class Fit(ABC):
     dropped_rows: tuple[int, ...] = ()
     unnormalised: Mapping[str, Unnormalised] = field(default_factory=dict)
     sample_stats: Mapping[str, np.ndarray] = field(default_factory=dict)
+    weights: Weights | None = None
     labels: Labels = field(default_factory=Labels)
     _evidences: dict[float, Evidence] = field(default_factory=dict, init=False)
 
@@ -96,6 +106,12 @@ class Fit(ABC):
         """The sites that the summary shows. Exact fits override this."""
         return {site: Drawn(values) for site, values in self.draws.items()}
 
+    def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
+        """The summary's columns on Monte Carlo error."""
+        if self.method == "exact":
+            return {}
+        return summary.chain_columns(self.draws[site] for site in marginals)
+
     def _replicates(self) -> Mapping[str, np.ndarray]:
         """New observations at the fitted rows, by site name."""
         (site,) = self.observed
@@ -106,8 +122,8 @@ class Fit(ABC):
 
         `kind` is "eti" (equal tails), "hdi" (highest density), "lower" or "upper" (one-sided).
         """
-        sampled = None if self.method == "exact" else self.draws
-        return summary.table(self._marginals(), sampled, self.labels, prob, kind)
+        marginals = self._marginals()
+        return summary.table(marginals, self._diagnostics(marginals), self.labels, prob, kind)
 
     def mode(self) -> "pd.Series":
         """The joint posterior mode, labelled like the summary."""
@@ -167,7 +183,7 @@ class Fit(ABC):
     def __repr__(self) -> str:
         lines = [
             f"{self.name}, fitted by method {self.method!r} with seed {self.seed}",
-            "Priors:",
+            *["Priors:"] * bool(self.priors),
             *(f"  {name} ~ {prior}" for name, prior in self.priors.items()),
             self.summary().to_string(max_rows=40, float_format="{:.4g}".format),
             *(f"Note: {note}" for note in self.notes),

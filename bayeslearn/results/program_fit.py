@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
@@ -14,7 +13,7 @@ from bayeslearn.evidence.bridge import Draws, Warp, bridge_evidence
 from bayeslearn.evidence.coverage import mode_problems, weighty
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.evidence.scouting import resume
-from bayeslearn.marginals import Drawn
+from bayeslearn.marginals import Drawn, Marginals
 from bayeslearn.optimize import newton
 from bayeslearn.optimize.modes import find_maximum, find_peaks
 from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, POSTERIOR, Objective
@@ -28,7 +27,7 @@ from bayeslearn.results.fit import Fit, Maximum, Peak
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers import nuts
+from bayeslearn.samplers import metropolis, nuts
 
 _STREAMS = ("evidence", "modes", "maximum", "prediction")
 _WIDER_SEARCH = 4
@@ -39,7 +38,7 @@ class Chains(NamedTuple):
 
     positions: np.ndarray
     peaks: list[newton.Peak]
-    run: nuts.Run | None
+    run: nuts.Run | metropolis.Run | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -78,26 +77,41 @@ class ProgramFit(Fit):
         """Each use has its own stream, so that no result depends on what was asked before it."""
         return np.random.default_rng([self.seed, 1 + _STREAMS.index(stream)])
 
+    def _latent_rows(self) -> Mapping[str, np.ndarray]:
+        """The latents that predictions average over, a row for each draw."""
+        draws = self.draws
+        return {n: draws[n].reshape(-1, *draws[n].shape[2:]) for n in self.target.trace.layout}
+
+    def _pooled(self, rows: np.ndarray) -> Marginals:
+        """The posterior of something that has a value for each of `_latent_rows`."""
+        return Drawn(self._kept(rows))
+
+    def _kept(self, rows: np.ndarray) -> np.ndarray:
+        """The same as equally weighted draws."""
+        return rows.reshape(self.chains.positions.shape[:2] + rows.shape[1:])
+
     def _forwards(self, new: Any, site: str | None, from_prior: bool) -> Prediction:
-        target, shape = self.target, self.chains.positions.shape[:2]
+        target, latents = self.target, self._latent_rows()
         target.require_unchanged()
-        count = math.prod(shape)
-        latents = {
-            n: self.draws[n].reshape(count, *self.draws[n].shape[2:]) for n in target.trace.layout
-        }
         first = {name: values[0] for name, values in latents.items()}
         predictor = Predictor(target, self._response(site), from_prior, first)
         forwards = predictor.at_fitted_rows() if new is None else predictor.at(new)
+        shape = self.chains.positions.shape[:2]
+        count = math.prod(shape) if from_prior else len(next(iter(latents.values())))
         words = self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
 
         def compute(nodes: Any) -> Any:
             function = Function(forwards.inputs, nodes, target.device)
-            results = function.map(words, {} if from_prior else latents)
-            return jax.tree.map(lambda values: values.reshape(shape + values.shape[1:]), results)
+            return function.map(words, {} if from_prior else latents)
+
+        def kept(rows: np.ndarray) -> np.ndarray:
+            return rows.reshape(shape + rows.shape[1:]) if from_prior else self._kept(rows)
 
         expected, deterministic = compute((forwards.expected, forwards.deterministic))
         return Prediction(
-            Drawn(expected), lambda: compute(forwards.observation), deterministic=deterministic
+            Drawn(kept(expected)) if from_prior else self._pooled(expected),
+            lambda: kept(compute(forwards.observation)),
+            deterministic={name: kept(rows) for name, rows in deterministic.items()},
         )
 
     def _response(self, site: str | None) -> str:
@@ -122,28 +136,35 @@ class ProgramFit(Fit):
             )
             return find_peaks(objective, starts, self.chains.peaks)
 
+    @one_blas_thread()
     def _estimate_evidence(self, se: float) -> Evidence:
+        positions, owners = self.chains.positions, self.target.owners
+        problems = self.problems or mode_problems(self._all_peaks, positions, owners)
+        # More draws would only sharpen a number that is not to be trusted.
+        estimate = self._estimate(se, more=not problems)
+        return replace(estimate, problems=(*problems, *estimate.problems))
+
+    def _estimate(self, se: float, more: bool) -> Evidence:
         target, positions, rng = self.target, self.chains.positions, self._rng("evidence")
-        problems = self.problems or mode_problems(self._all_peaks, positions, target.owners)
         known = self.sample_stats.get("lp")
         if known is None:
             known = target.log_density(positions.reshape(-1, target.size))
         steps = np.mean(self.sample_stats.get("n_steps", 15))
         divergences: list[float] = []
-        with one_blas_thread(), Workers() as workers:
+        with Workers() as workers:
             estimate = bridge_evidence(
                 target.log_density,
                 Draws(positions, known.reshape(positions.shape[:2])),
-                # More draws would only sharpen a number that is not to be trusted.
-                None if problems else self._further_draws(rng, workers, divergences),
+                self._further_draws(rng, workers, divergences) if more else None,
                 se=se,
                 work_per_draw=(target.density.work + 1000) * (steps + 3),
                 laplace=[Warp(p.position, p.factor) for p in weighty(self.chains.peaks)[0][:1]],
                 rng=rng,
             )
         if divergences and np.mean(divergences) > 0.002:
-            problems = ["Trajectories diverged in the further draws that the evidence needed."]
-        return replace(estimate, problems=(*problems, *estimate.problems))
+            problem = "Trajectories diverged in the further draws that the evidence needed."
+            return replace(estimate, problems=(problem, *estimate.problems))
+        return estimate
 
     def _further_draws(
         self, rng: np.random.Generator, workers: Workers, divergences: list[float]
@@ -158,7 +179,7 @@ class ProgramFit(Fit):
                 run = resume(
                     self.target, self.chains.positions, self.chains.peaks, count, rng, workers
                 )
-            divergences.append(run.records.diverging.mean())
+            divergences.append(float(np.mean(run.stats.get("diverging", 0))))
             return Draws(run.records.positions, run.records.lp)
 
         return more
@@ -180,8 +201,7 @@ class ProgramFit(Fit):
 
     def _maximum(self, at: Peak) -> Maximum:
         observations = description.count_observations(self.target.trace)
-        self._peak_position(
-            "mle"
-        )  # the criteria need a regular likelihood, wherever they are taken
+        # The criteria need a regular likelihood, wherever they are taken.
+        self._peak_position("mle")
         (value,) = self.target.density.map(self._peak_position(at)[None]).log_likelihood
         return Maximum(float(value), self.target.size, observations)

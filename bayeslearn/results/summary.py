@@ -1,6 +1,6 @@
 """Tables with a row for each scalar parameter."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 def table(
     marginals: Mapping[str, Marginals],
-    sampled: Mapping[str, np.ndarray] | None,
+    further: Mapping[str, np.ndarray],
     labels: Labels,
     prob: float,
     kind: IntervalKind,
 ) -> "pd.DataFrame":
-    """The summary. Where the marginals come from `sampled` draws, it has their diagnostics."""
+    """The summary, with any `further` columns at its right."""
     import pandas as pd  # a quarter of a second that a fit alone does not need
 
     stem = f"{kind}{100 * prob:g}"
@@ -31,13 +31,14 @@ def table(
         index += labels.scalars(site, np.shape(columns[0]))
         rows.append(np.column_stack([np.ravel(column) for column in columns]))
     frame = pd.DataFrame(np.vstack(rows), index, ["mean", "sd", f"{stem}_lb", f"{stem}_ub"])
-    if sampled is None:
-        return frame
-    draws = np.dstack([sampled[site].reshape(*sampled[site].shape[:2], -1) for site in marginals])
-    return frame.assign(
-        mcse_mean=frame["sd"].to_numpy() / np.sqrt(diagnostics.ess_mean(draws)),
-        **diagnostics.convergence(draws)._asdict(),
-    )
+    return frame.assign(**further)
+
+
+def chain_columns(sites: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    """The diagnostics of each scalar of sites shaped (chain, draw, ...)."""
+    draws = np.dstack([values.reshape(*values.shape[:2], -1) for values in sites])
+    error = draws.std(axis=(0, 1), ddof=1) / np.sqrt(diagnostics.ess_mean(draws))
+    return {"mcse_mean": error, **diagnostics.convergence(draws)._asdict()}
 
 
 def point(values: Mapping[str, np.ndarray], labels: Labels, name: str) -> "pd.Series":

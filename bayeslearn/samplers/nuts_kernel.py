@@ -71,6 +71,10 @@ class NUTSKernel:
     def record_size(self) -> int:
         return 2 * self.size + len(Records._fields) - 2
 
+    @property
+    def noise_size(self) -> int:
+        return self.size + 2
+
     def noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return np.hstack([rng.standard_normal((count, self.size)), rng.random((count, 2))])
 

@@ -1,11 +1,14 @@
 """The options of each sampler, as users pass them in `method=`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from bayeslearn.errors import ModelError, require_count
+from bayeslearn.errors import ModelError, quoted, require_count
+
+_INDEPENDENT = ("student", "prior")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +35,91 @@ class NUTS:
     def __post_init__(self) -> None:
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise ModelError(f"target_accept is between 0 and 1, not {self.target_accept!r}.")
-        if self.warmup is not None:
-            require_count("warmup", self.warmup, 0)
-        if self.thin is not None:
-            require_count("thin", self.thin, 1)
-        if self.init is not None and not isinstance(self.init, Mapping):
-            raise ModelError("init maps site names to starting values, such as {'mu': 0.0}.")
         require_count("max_tree_depth", self.max_tree_depth, 1)
+        _check_chain_options(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metropolis:
+    """The Metropolis-Hastings sampler.
+
+    Attributes:
+        proposal: "walk" is a normal random walk. A function from the present values to NumPyro
+            distributions, both by site name, is a proposal of your own. Anything that
+            `Importance` takes gives the independence sampler.
+        scale: Fixes the walk's step in the unconstrained space, which is otherwise learnt: one
+            sd, one for each coordinate, or a square root of the covariance matrix.
+        thin: Steps for each kept draw. By default 4, and 3 more for each parameter, up to 200.
+        warmup: Warm-up draws per chain, each of `thin` steps. By default 300.
+        init: Starting values, as for `NUTS`.
+    """
+
+    proposal: str | Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] = "walk"
+    scale: ArrayLike | None = None
+    thin: int | None = None
+    warmup: int | None = None
+    init: Mapping[str, ArrayLike] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.proposal):
+            _check_proposal(self.proposal, ("walk", *_INDEPENDENT))
+        if self.scale is not None and self.proposal != "walk":
+            raise ModelError("scale is the random walk's. Another proposal has its own.")
+        _check_chain_options(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Importance:
+    """Self-normalised importance sampling.
+
+    Attributes:
+        proposal: "student" is a Student t at each mode, adapted on pilot draws. "prior" is the
+            prior. A dict gives a NumPyro distribution for each latent site.
+        size: The number of proposals. By default enough to be worth `chains * draws` independent
+            draws, and at most ten times that.
+    """
+
+    proposal: str | Mapping[str, Any] = "student"
+    size: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_proposal(self.proposal, _INDEPENDENT)
+        if self.size is not None:
+            require_count("size", self.size, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SMC:
+    """Sequential Monte Carlo from the prior, in 32 or more independent runs of `particles` each."""
+
+    particles: int = 256
+
+    def __post_init__(self) -> None:
+        require_count("particles", self.particles, 16)
+
+
+type Options = NUTS | Metropolis | Importance | SMC
+
+SAMPLERS: dict[str, type[Options]] = {
+    "nuts": NUTS,
+    "metropolis": Metropolis,
+    "importance": Importance,
+    "smc": SMC,
+}
+
+
+def _check_chain_options(options: NUTS | Metropolis) -> None:
+    if options.warmup is not None:
+        require_count("warmup", options.warmup, 0)
+    if options.thin is not None:
+        require_count("thin", options.thin, 1)
+    if options.init is not None and not isinstance(options.init, Mapping):
+        raise ModelError("init maps site names to starting values, such as {'mu': 0.0}.")
+
+
+def _check_proposal(proposal: object, names: tuple[str, ...]) -> None:
+    if not isinstance(proposal, Mapping) and proposal not in names:
+        raise ModelError(
+            f"proposal is one of {quoted(names)} or a dict of distributions by site name, "
+            f"not {proposal!r}."
+        )

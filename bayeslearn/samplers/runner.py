@@ -42,6 +42,9 @@ class Kernel(Protocol):
     @property
     def record_size(self) -> int: ...
 
+    @property
+    def noise_size(self) -> int: ...
+
     def __hash__(self) -> int: ...
 
 
@@ -63,7 +66,8 @@ class Runner:
         serial = density.work < _LONG_ARRAYS or 2 * len(rngs) > CORES
         self._block = compiled(_block, density.device, kernel, self._batched, serial=serial)
         self.work = density.work
-        self._rows = int(np.clip(_VALUES_PER_BUFFER // kernel.record_size, 16, 1024))
+        width = max(kernel.record_size, kernel.noise_size)
+        self._rows = int(np.clip(_VALUES_PER_BUFFER // width, 16, 1024))
         self._budget = max(int(2e7 // density.work), 1)
 
     def advance(self, state: Any, tuning: Any, gains: np.ndarray) -> tuple[Any, np.ndarray]:

@@ -1,0 +1,77 @@
+"""Put a sampler's output together with a description of the program, in a Fit."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayeslearn.evidence.coverage import mode_problems
+from bayeslearn.evidence.estimate import Unnormalised
+from bayeslearn.evidence.scouting import needs_scouts, resume, scout_problems
+from bayeslearn.inference.settings import Settings
+from bayeslearn.program import description
+from bayeslearn.program.arguments import Program, bind_arguments, program_name
+from bayeslearn.program.target import Target, build_target
+from bayeslearn.results.labels import Labels
+from bayeslearn.results.observations import Observed
+from bayeslearn.results.program_fit import Chains
+from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import nuts
+
+
+class Job(NamedTuple):
+    """A checked program, with its data and the options of the fit."""
+
+    target: Target
+    labels: Labels
+    settings: Settings
+
+    def fields(
+        self, method: str, chains: Chains, problems: Sequence[str], notes: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """What every `ProgramFit` has. Missed modes are added to the method's own `problems`."""
+        target, trace = self.target, self.target.trace
+        dropped = target.arguments.dropped_rows
+        problems = [*mode_problems(chains.peaks, chains.positions, target.owners), *problems]
+        return {
+            "name": program_name(target.program),
+            "method": method,
+            "seed": self.settings.seed,
+            "priors": description.priors(trace),
+            "problems": problems or self._scout(chains),
+            "notes": [f"{len(dropped)} rows with missing values were dropped."] * bool(dropped)
+            + [*notes],
+            "observed": {
+                name: Observed(
+                    values, trace.sites[name].discrete, description.censoring(trace.sites[name])
+                )
+                for name, values in description.observations(trace).items()
+            },
+            "dropped_rows": dropped,
+            "unnormalised": {
+                name: Unnormalised(cause, form=description.form(trace.sites[name]))
+                for name, cause in description.unnormalised(trace).items()
+            },
+            "labels": self.labels,
+            "target": target,
+            "chains": chains,
+        }
+
+    def _scout(self, chains: Chains) -> list[str]:
+        if not needs_scouts(chains.peaks):
+            return []
+        rng, run = np.random.default_rng([self.settings.seed, 0, 1]), chains.run
+        with Workers() as workers:
+            if not isinstance(run, nuts.Run):
+                run = resume(self.target, chains.positions, chains.peaks, 100, rng, workers)
+            return scout_problems(run, chains.positions, rng, workers)
+
+
+def prepare(program: Program, data: Any, settings: Settings) -> Job:
+    """Check the program, its data and its labels. Nothing is compiled."""
+    arguments = bind_arguments(program, data, settings.missing)
+    target = build_target(program, arguments, choose_device(settings.device))
+    labels = Labels({**description.dimensions(target.trace), **settings.dims}, settings.coords)
+    labels.check({name: site.value.shape for name, site in target.trace.sites.items()})
+    return Job(target, labels, settings)

@@ -1,0 +1,42 @@
+"""Sample a log density that belongs to no model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from bayeslearn.errors import ModelError
+from bayeslearn.inference.entry import announce, choose_seed
+from bayeslearn.inference.programs import fit_program
+from bayeslearn.inference.settings import Settings
+from bayeslearn.results.fit import Fit
+
+
+def sample(
+    log_density: Callable[[Any], Any], start: Any, *, seed: int | None = None, **options: Any
+) -> Fit:
+    """Draw from the density proportional to `exp(log_density(x))`. The site is named "x".
+
+    Args:
+        log_density: A JAX function from an array to a scalar.
+        start: An array near which the mass lies, or a NumPyro distribution that covers it. The
+            latter also sets the support, and is what SMC and `proposal="prior"` draw from.
+        options: Those of `fit`, such as `method`, `chains` and `draws`.
+
+    The result's `evidence()` is the log of the density's integral.
+    """
+    drawable = isinstance(start, dist.Distribution)
+    base = start if drawable else dist.Normal(np.asarray(start, float), 1).mask(False)
+
+    def density() -> None:
+        x = numpyro.sample("x", base)
+        height = log_density(x)
+        if np.shape(height):
+            raise ModelError(f"log_density must give a scalar, not shape {np.shape(height)}.")
+        numpyro.factor("log_density", height - base.log_prob(x).sum())
+
+    fit = fit_program(density, {}, Settings(seed=choose_seed(seed), **options))
+    return announce(replace(fit, priors={}, unnormalised={}))

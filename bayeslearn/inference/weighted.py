@@ -1,0 +1,92 @@
+"""Fit by weighted draws: importance sampling and SMC."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence.mean_weight import WeightedSampler
+from bayeslearn.inference.assembly import Job
+from bayeslearn.inference.proposing import independent_sampler, reach_problems
+from bayeslearn.inference.starting import find_start
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.program.proposals import prior_proposal
+from bayeslearn.results.fit import Weights
+from bayeslearn.results.program_fit import Chains
+from bayeslearn.results.weighted_fit import WeightedFit
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import smc
+from bayeslearn.samplers.options import SMC, Importance
+from bayeslearn.samplers.weights import Population, effective_size, pareto_k, resample
+
+_LEAST_ESS = 400
+_HIGHEST_PARETO_K = 0.7
+_LEAST_SHARE_OF_RUNS = 0.5
+
+
+def by_importance(
+    job: Job, options: Importance, rng: np.random.Generator, workers: Workers
+) -> WeightedFit:
+    target, _, settings = job
+    _, peaks = find_start(target, {}, 1, rng, workers)
+    sampler = independent_sampler(target, options.proposal, peaks, rng)
+    count = options.size or sampler.groups_for(settings.chains * settings.draws)
+    population = _alive(sampler.population(count, rng))
+    ess, k = effective_size(population.log_weights), pareto_k(population.log_weights)
+    problems = reach_problems(target, sampler.proposal, peaks, rng)
+    if ess < _LEAST_ESS:
+        problems.append(
+            f"The {count} weighted draws are worth only {ess:.0f} independent ones. Use a proposal "
+            "that is closer to the posterior, or a larger size."
+        )
+    if k > _HIGHEST_PARETO_K and ess < 0.9 * count:
+        problems.append(
+            f"The weights are heavy-tailed (Pareto k {k:.2f}): the proposal is too narrow."
+        )
+    weights = Weights(population.weights.ravel(), ess, k)
+    return _fit(job, "importance", population, weights, sampler, peaks, problems, rng)
+
+
+def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -> WeightedFit:
+    target, _, settings = job
+    prior = prior_proposal(target)
+    _, peaks = find_start(target, {}, 1, rng, workers)
+    sampler = smc.plan(target, prior, options.particles, rng)
+    runs = sampler.groups_for(settings.chains * settings.draws)
+    population = _alive(sampler.population(runs, rng))
+    problems = []
+    if (carrying := effective_size(population.group_log_weights)) < _LEAST_SHARE_OF_RUNS * runs:
+        problems.append(
+            f"The {runs} independent runs disagree so much that about {carrying:.0f} carry all the "
+            "weight. Pass method=bl.SMC(particles=...) with more particles, or use NUTS."
+        )
+    weights = Weights(population.weights.ravel(), effective_size(population.log_weights), np.nan)
+    return _fit(job, "smc", population, weights, sampler, peaks, problems, rng)
+
+
+def _alive(population: Population) -> Population:
+    if not effective_size(population.log_weights):
+        raise ModelError("No draw from the proposal has a positive posterior density.")
+    return population
+
+
+def _fit(
+    job: Job,
+    method: str,
+    population: Population,
+    weights: Weights,
+    sampler: WeightedSampler,
+    peaks: list[Peak],
+    problems: Sequence[str],
+    rng: np.random.Generator,
+) -> WeightedFit:
+    total = job.settings.chains * job.settings.draws
+    # Only as many are picked as the weights are worth, and the copies of each lie side by side. So
+    # an ESS that anybody computes from the draws alone does not overstate the weights'.
+    picked = resample(weights.values, min(int(weights.ess), total), rng)
+    chosen = picked[np.arange(total) * len(picked) // total].reshape(job.settings.chains, -1)
+    chains = Chains(population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None)
+    fields = job.fields(method, chains, problems)
+    return WeightedFit(
+        **fields, weights=weights, population=population, chosen=chosen, sampler=sampler
+    )

@@ -1,0 +1,59 @@
+"""Importance sampling: draws from a proposal, weighted by the posterior over that proposal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.program.target import Target
+from bayeslearn.samplers.student import Proposal, Students
+from bayeslearn.samplers.weights import Population, effective_size, flattening
+
+_MOST_ROUNDS = 8
+_GOOD_ENOUGH = 0.7  # effective share of the draws
+_MOST_PER_DRAW = 10
+
+
+@dataclass(frozen=True, eq=False)
+class ImportanceSampler:
+    """A frozen proposal. `efficiency` is the effective share of its draws in a pilot."""
+
+    target: Target
+    proposal: Proposal
+    efficiency: float = 1.0
+
+    @property
+    def work_per_group(self) -> float:
+        return self.target.density.work
+
+    def population(self, groups: int, rng: np.random.Generator) -> Population:
+        positions = self.proposal.draw(groups, rng)
+        # A draw outside the support still counts in the mean weight, as a zero.
+        inside = np.isfinite(positions).all(axis=1)
+        positions = np.where(inside[:, None], positions, 0.0)
+        with np.errstate(invalid="ignore"):
+            ratios = self.target.log_density(positions) - self.proposal.log_density(positions)
+        log_weights = np.where(inside & (ratios < np.inf), ratios, -np.inf)
+        return Population(positions[:, None], log_weights[:, None])
+
+    def groups_for(self, draws: int) -> int:
+        """Enough proposals to be worth `draws` independent ones, within a limit."""
+        return int(draws / max(self.efficiency, 1 / _MOST_PER_DRAW))
+
+
+def tune(target: Target, proposal: Proposal, rng: np.random.Generator) -> ImportanceSampler:
+    """Measure a proposal on pilot draws, and adapt it if it is one of our own Student mixtures."""
+    count, tried = max(2000, 40 * target.size), []
+    for _ in range(_MOST_ROUNDS):
+        pilot = ImportanceSampler(target, proposal).population(count, rng)
+        log_weights = pilot.log_weights[:, 0]
+        efficiency = effective_size(log_weights) / count
+        tried.append(ImportanceSampler(target, proposal, efficiency))
+        if not isinstance(proposal, Students) or not 0 < efficiency < _GOOD_ENOUGH:
+            break
+        # Moments from a few heavy weights would collapse the proposal onto those draws.
+        power = flattening(log_weights, 10 * target.size + 100)
+        proposal = proposal.refitted(pilot.positions[:, 0], special.softmax(power * log_weights))
+    # A narrow proposal can look efficient until it meets the tail, so a later one wins near-ties.
+    best = max(sampler.efficiency for sampler in tried)
+    return next(sampler for sampler in reversed(tried) if sampler.efficiency >= best / 2)

@@ -1,0 +1,68 @@
+"""Mixtures of multivariate Student t distributions, as proposals that adapt to weighted draws."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+
+class Proposal(Protocol):
+    """A normalised distribution over positions."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    def log_density(self, positions: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Students:
+    """Component k is `centres[k] + factors[k] @ t`, with probability `shares[k]`."""
+
+    shares: np.ndarray
+    centres: np.ndarray
+    factors: np.ndarray
+
+    @property
+    def df(self) -> float:
+        # The tails must be heavy, but a fixed df wastes ever more draws as the dimension grows.
+        return 4 + self.centres.shape[1] / 2
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        t = rng.standard_normal((count, self.centres.shape[1]))
+        t *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
+        chosen = rng.choice(len(self.shares), count, p=self.shares)
+        for k, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
+            t[chosen == k] = centre + t[chosen == k] @ factor.T
+        return t
+
+    def log_density(self, positions: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(self._log_components(positions), axis=0)
+
+    def refitted(self, positions: np.ndarray, weights: np.ndarray) -> "Students":
+        """Match each component to the moments of its share of the draws (Cappe et al. 2008)."""
+        positions, weights = positions[weights > 0], weights[weights > 0]
+        owned = special.softmax(self._log_components(positions), axis=0) * weights
+        centres, factors = self.centres.copy(), self.factors.copy()
+        for k, own in enumerate(owned):
+            if own.sum() ** 2 > 2 * positions.shape[1] * np.sum(own**2):
+                centres[k], factors[k] = moments(positions, own / own.sum())
+        # A mode that these draws underrate must keep a chance to show its mass.
+        shares = 0.9 * owned.sum(axis=1) / owned.sum() + 0.1 / len(owned)
+        return Students(shares, centres, factors)
+
+    def _log_components(self, positions: np.ndarray) -> np.ndarray:
+        size, df = self.centres.shape[1], self.df
+        offsets = (positions - self.centres[:, None]).transpose(0, 2, 1)
+        squares = np.sum(np.linalg.solve(self.factors, offsets) ** 2, axis=1)
+        constant = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
+        constant += np.log(self.shares) - size * np.log(df * np.pi) / 2
+        constant -= np.linalg.slogdet(self.factors)[1]
+        return constant[:, None] - (df + size) / 2 * np.log1p(squares / df)
+
+
+def moments(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a square root of the covariance, under weights that sum to 1."""
+    centre = positions[0] + weights @ (positions - positions[0])
+    # QR, because the covariance matrix itself squares the condition number.
+    return centre, np.linalg.qr((positions - centre) * np.sqrt(weights)[:, None], mode="r").T

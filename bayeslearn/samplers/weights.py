@@ -1,0 +1,73 @@
+"""Weighted draws: their effective size, their tail, and resampling."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+
+class Population(NamedTuple):
+    """Weighted positions in independent groups. Each group's mean weight estimates the evidence.
+
+    Importance sampling has one draw in a group, and SMC the particles of one run.
+    """
+
+    positions: np.ndarray  # (group, member, size)
+    log_weights: np.ndarray  # (group, member)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return special.softmax(self.log_weights)
+
+    @property
+    def group_log_weights(self) -> np.ndarray:
+        return np.logaddexp.reduce(self.log_weights, axis=1) - np.log(self.log_weights.shape[1])
+
+
+def effective_size(log_weights: np.ndarray) -> float:
+    """Kish's (1965) effective sample size. 0 if no weight is positive."""
+    if not np.isfinite(log_weights.max()):
+        return 0.0
+    return float(1 / np.sum(special.softmax(log_weights) ** 2))
+
+
+def flattening(log_weights: np.ndarray, size: float, most: float = 1.0) -> float:
+    """The largest power up to `most` that leaves the positive weights this effective size."""
+    finite = log_weights[np.isfinite(log_weights)]
+    size = min(size, 0.9 * len(finite))
+    if effective_size(most * finite) >= size:
+        return most
+    low, high = -700.0, np.log(most)
+    while high - low > 1e-2:
+        middle = (low + high) / 2
+        enough = effective_size(np.exp(middle) * finite) >= size
+        low, high = (middle, high) if enough else (low, middle)
+    return float(np.exp(low))
+
+
+def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling along the last axis. Copies of a draw lie side by side."""
+    edges = np.cumsum(weights, axis=-1)
+    edges = edges / edges[..., -1:] * count
+    taken = np.floor(edges + rng.random((*weights.shape[:-1], 1)))
+    copies = np.diff(taken, axis=-1, prepend=0).astype(int)
+    indices = np.broadcast_to(np.arange(weights.shape[-1]), weights.shape)
+    return np.repeat(indices.ravel(), copies.ravel()).reshape(*weights.shape[:-1], count)
+
+
+def pareto_k(log_weights: np.ndarray) -> float:
+    """The shape of the weights' upper tail (Vehtari et al. 2024). Variance is infinite above 0.5.
+
+    It is Zhang and Stephens's (2009) estimate, drawn a little towards 0.5.
+    """
+    ordered = np.sort(log_weights, axis=None)
+    length = int(min(len(ordered) / 5, 3 * np.sqrt(len(ordered))))
+    top = np.exp(ordered[-length - 1 :] - ordered[-1])
+    tail = top[1:] - top[0]
+    if length < 5 or (quartile := tail[int(length / 4 + 0.5) - 1]) < 1e-300:
+        return -np.inf if top[0] > 0.5 else np.inf
+    points = 30 + int(np.sqrt(length))
+    slopes = (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile) + 1 / tail[-1]
+    shapes = np.log1p(-slopes[:, None] * tail).mean(axis=1)
+    slope = special.softmax(length * (np.log(-slopes / shapes) - shapes - 1)) @ slopes
+    return float((np.log1p(-slope * tail).sum() + 5) / (length + 10))

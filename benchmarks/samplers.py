@@ -1,0 +1,117 @@
+"""Metropolis beside BlackJAX, and importance sampling beside PyMC's SMC, on refits.
+
+`python -m benchmarks.samplers` prints Markdown tables.
+"""
+
+import importlib
+import time
+from statistics import median
+
+import numpy as np
+
+import bayeslearn as bl
+from benchmarks.nuts import smallest_ess
+from benchmarks.workloads import WORKLOADS, perturbed
+from models import pima, wells
+
+THIN = 20
+REFITS = 5
+
+
+def timed(function, *arguments):
+    began = time.perf_counter()
+    result = function(*arguments)
+    return result, time.perf_counter() - began
+
+
+def blackjax_walk(model, data, pilot):
+    """Four chains under `vmap` and `scan`, compiled once, from the end of our own pilot fit."""
+    import blackjax
+    import jax
+    from numpyro.infer.util import constrain_fn, potential_energy
+
+    from bayeslearn.program.sites import unflatten
+
+    layout, starts = pilot.target.trace.layout, pilot.chains.positions[:, -1]
+
+    def chain(key, start, data):
+        def log_density(position):
+            return -potential_energy(model, (), data, unflatten(position, layout))
+
+        walk = blackjax.additive_step_random_walk.normal_random_walk(log_density, step_of(pilot))
+
+        def draw(state, keys):
+            state, _ = jax.lax.scan(
+                lambda state, key: (walk.step(key, state)[0], None), state, keys
+            )
+            return state, constrain_fn(model, (), data, unflatten(state.position, layout))
+
+        return jax.lax.scan(draw, walk.init(start), jax.random.split(key, (1000, THIN)))[1]
+
+    chains = jax.jit(jax.vmap(chain, (0, 0, None)))
+
+    def fit(data, seed):
+        with jax.enable_x64(True):
+            return jax.device_get(chains(jax.random.split(jax.random.key(seed), 4), starts, data))
+
+    return fit
+
+
+def step_of(pilot):
+    run = pilot.chains.run
+    return np.exp(run.state.log_scale[0]) * run.tuning
+
+
+def metropolis_row(name):
+    program, load = WORKLOADS[name]
+    model, data = importlib.import_module(f"models.{program}").model, load()
+    pilot = bl.fit(model, data, method="metropolis", seed=0)
+    method = bl.Metropolis(scale=step_of(pilot), thin=THIN, warmup=20)
+
+    def ours(data, seed):
+        return dict(bl.fit(model, data, method=method, seed=seed).draws)
+
+    rates = []
+    for fit in (ours, blackjax_walk(model, data, pilot)):
+        runs = [timed(fit, perturbed(data, seed), seed) for seed in range(1 + REFITS)]
+        rates.append(median(smallest_ess(draws) / seconds for draws, seconds in runs[1:]))
+    return f"| {name} | {rates[0]:,.0f} | {rates[1]:,.0f} | {rates[0] / rates[1]:.1f}x |"
+
+
+def evidence_row(name, data):
+    import pymc as pm
+
+    from benchmarks import pymc_models
+
+    def ours(seed):
+        return bl.fit(wells.model, data, method="importance", seed=seed).evidence(se=0.005)
+
+    def theirs(seed):
+        return pm.sample_smc(model=model, random_seed=seed, progressbar=False)
+
+    model = pymc_models.build("wells", data)
+    own = median([timed(ours, seed)[1] for seed in range(1 + REFITS)][1:])
+    peer = [timed(theirs, seed)[1] for seed in range(2)][1]
+    return f"| {name} | {own:.3f} s | {peer:.1f} s | {peer / own:.0f}x |"
+
+
+def main():
+    print(
+        "| Random walk, ESS per second | bayeslearn | BlackJAX | Ratio |\n| --- | --: | --: | --: |"
+    )
+    print(*(metropolis_row(name) for name in ("kidiq", "wells") if name in WORKLOADS), sep="\n")
+    table = pima.load()
+    x = table[["npreg", "glu", "bmi", "ped"]].assign(intercept=1.0).to_numpy()
+    rows = [
+        evidence_row("Pima", {"x": x, "y": table["diabetes"].to_numpy(int)}),
+        evidence_row("wells", wells.load()),
+    ]
+    print(
+        "\n| Evidence | bayeslearn | PyMC's SMC | Ratio |\n| --- | --: | --: | --: |",
+        *rows,
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from arviz_stats.base import array_stats
+from numpyro import sample
+from scipy import stats
+
+import bayeslearn as bl
+from bayeslearn.samplers import weights
+from tests.monte_carlo import assert_evidence, quiet_fit
+
+POSTERIOR = stats.beta(8, 14)
+
+
+def coin():
+    sample("heads", dist.Binomial(20, sample("p", dist.Uniform(0, 1))), obs=7)
+
+
+def weigh(proposal, seed=0, **options):
+    return quiet_fit(coin, method=bl.Importance(proposal=proposal, **options), seed=seed)
+
+
+@pytest.mark.parametrize(
+    "proposal", ["prior", {"p": dist.Beta(2, 2)}, {"p": dist.Normal(0.2, 0.5)}]
+)
+def test_summaries_and_evidence_use_the_weights(proposal):
+    fit = weigh(proposal)
+    row = fit.summary(0.9).loc["p"]
+    assert row["mean"] == pytest.approx(fit.weights.values @ fit.weighted_draws["p"])
+    assert abs(row["mean"] - POSTERIOR.mean()) < 4.5 * row["mcse_mean"]
+    levels = POSTERIOR.cdf(row[["eti90_lb", "eti90_ub"]])
+    assert np.abs(levels - [0.05, 0.95]).max() < 4.5 * np.sqrt(0.05 * 0.95 / fit.weights.ess)
+    assert_evidence(fit.evidence(), -np.log(21), errors=4)
+
+
+def test_resampled_draws_claim_no_more_than_the_weights():
+    fit = weigh("prior", size=2000)
+    assert fit.weights.ess < 1000
+    assert array_stats.ess(fit.draws["p"]) < fit.weights.ess
+    assert fit.summary().loc["p", "ess"] <= fit.weights.ess
+
+
+@pytest.mark.parametrize(
+    ("proposal", "problem"),
+    [
+        ({"p": dist.Normal(0.2, 0.03)}, "heavy-tailed"),
+        ({"p": dist.Normal(0.4, 100)}, "worth only"),
+        ({"p": dist.Uniform(0.3, 1)}, "cannot reach about 2"),
+    ],
+)
+def test_a_bad_proposal_is_reported(proposal, problem):
+    fit = weigh(proposal)
+    assert problem in str(fit.problems)
+    assert not fit.evidence().reliable
+
+
+@pytest.mark.parametrize("method", ["importance", "smc"])
+def test_error_bars_have_the_right_size(method):
+    fits = [bl.fit(coin, method=method, seed=seed) for seed in range(30)]
+    evidences, rows = [fit.evidence(se=1) for fit in fits], [fit.summary().loc["p"] for fit in fits]
+    for z in (
+        [(evidence.log + np.log(21)) / evidence.se for evidence in evidences],
+        [(row["mean"] - POSTERIOR.mean()) / row["mcse_mean"] for row in rows],
+    ):
+        assert 1e-4 < stats.chi2(30).cdf(np.sum(np.square(z))) < 1 - 1e-4
+
+
+def test_smc_gives_label_switching_its_whole_evidence():
+    def mixture(y):
+        means = sample("means", dist.Normal(0, 5).expand([2]))
+        sample(
+            "y", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), dist.Normal(means)), obs=y
+        )
+
+    y = np.random.default_rng(0).normal([-3, 3], 1, (15, 2)).ravel()
+    grid = np.linspace(-6, 6, 241)
+    each = stats.norm(grid[:, None]).pdf(y)
+    joint = np.prod((each[:, None] + each) / 2, axis=-1) * np.outer(
+        *[stats.norm(0, 5).pdf(grid)] * 2
+    )
+    fit = bl.fit(mixture, {"y": y}, method="smc", seed=0)
+    assert_evidence(fit.evidence(), np.log(joint.sum() * 0.05**2), errors=4)
+
+
+@pytest.mark.parametrize("method", ["smc", bl.Importance(proposal="prior")])
+def test_an_improper_prior_cannot_be_drawn_from(method):
+    with pytest.raises(bl.ModelError, match=r"'x'.*cannot be drawn"):
+        bl.sample(lambda x: -(x**2), 0.0, method=method)
+
+
+@pytest.mark.parametrize("tail", [0.2, 0.6, 1.0])
+def test_pareto_k_equals_arvizs(tail):
+    log_weights = tail * np.random.default_rng(0).exponential(size=10_000)
+    _, theirs = array_stats.psislw(-log_weights)
+    assert weights.pareto_k(log_weights) == pytest.approx(theirs, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_resampling_gives_each_draw_its_share_to_within_one(seed):
+    rng = np.random.default_rng(seed)
+    shares = rng.dirichlet(np.full(50, 0.2), size=3)
+    copies = [np.bincount(row, minlength=50) for row in weights.resample(shares, 200, rng)]
+    assert np.abs(copies - 200 * shares).max() < 1
