@@ -30,7 +30,7 @@ def blackjax_walk(model, data, pilot):
     import jax
     from numpyro.infer.util import constrain_fn, potential_energy
 
-    from bayeslearn.program.sites import unflatten
+    from bayeslearn.program.tracing import unflatten
 
     layout, starts = pilot.target.trace.layout, pilot.chains.positions[:, -1]
 

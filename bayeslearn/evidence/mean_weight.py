@@ -12,6 +12,7 @@ _MOST_DRAWS = 2_000_000
 _MOST_WORK = 1e11
 _VALUES_PER_ROUND = 2**22
 _MARGIN = 1.4  # on the number of groups that a pilot asks for, since its own error is uncertain
+_FEWEST_FRESH = 160  # with fewer, stopping once the error is met favours runs that understate it
 _FEWEST_EFFECTIVE = 15
 _ENOUGH_FOR_A_TAIL = 500
 
@@ -43,7 +44,7 @@ def weight_evidence(
     budget = int(min(_MOST_DRAWS / members, _MOST_WORK / more.work_per_group))
     fresh, basis = np.empty(0), groups
     while se < estimate.se < np.inf and basis < budget:
-        goal = min(int(_MARGIN * basis * (estimate.se / se) ** 2), budget)
+        goal = min(max(int(_MARGIN * basis * (estimate.se / se) ** 2), _FEWEST_FRESH), budget)
         while len(fresh) < goal:
             count = min(goal - len(fresh), max(_VALUES_PER_ROUND // (members * size), 1))
             fresh = np.append(fresh, more.population(count, rng).group_log_weights)

@@ -8,6 +8,7 @@ import numpy as np
 from bayeslearn.evidence.coverage import mode_problems
 from bayeslearn.evidence.estimate import Unnormalised
 from bayeslearn.evidence.scouting import needs_scouts, resume, scout_problems
+from bayeslearn.inference.health import rounding_problems
 from bayeslearn.inference.settings import Settings
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments, program_name
@@ -30,10 +31,14 @@ class Job(NamedTuple):
     def fields(
         self, method: str, chains: Chains, problems: Sequence[str], notes: Sequence[str] = ()
     ) -> dict[str, Any]:
-        """What every `ProgramFit` has. Missed modes are added to the method's own `problems`."""
+        """What every `ProgramFit` has. Faults that any method can have join its own `problems`."""
         target, trace = self.target, self.target.trace
         dropped = target.arguments.dropped_rows
-        problems = [*mode_problems(chains.peaks, chains.positions, target.owners), *problems]
+        problems = [
+            *mode_problems(chains.peaks, chains.positions, target.owners),
+            *rounding_problems(target, chains.positions),
+            *problems,
+        ]
         return {
             "name": program_name(target.program),
             "method": method,

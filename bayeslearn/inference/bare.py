@@ -13,6 +13,7 @@ from bayeslearn.inference.entry import announce, choose_seed
 from bayeslearn.inference.programs import fit_program
 from bayeslearn.inference.settings import Settings
 from bayeslearn.results.fit import Fit
+from bayeslearn.samplers.options import SMC
 
 
 def sample(
@@ -28,8 +29,15 @@ def sample(
 
     The result's `evidence()` is the log of the density's integral.
     """
-    drawable = isinstance(start, dist.Distribution)
-    base = start if drawable else dist.Normal(np.asarray(start, float), 1).mask(False)
+    settings = Settings(seed=choose_seed(seed), **options)
+    if isinstance(start, dist.Distribution):
+        base = start
+    elif np.asarray(start).dtype.kind not in "fiu":
+        raise ModelError(f"start is an array of numbers or a NumPyro distribution, not {start!r}.")
+    elif settings.method == "smc" or isinstance(settings.method, SMC):
+        raise ModelError("SMC needs start to be a NumPyro distribution that covers the density.")
+    else:
+        base = dist.Normal(np.asarray(start, float), 1).mask(False)
 
     def density() -> None:
         x = numpyro.sample("x", base)
@@ -38,5 +46,5 @@ def sample(
             raise ModelError(f"log_density must give a scalar, not shape {np.shape(height)}.")
         numpyro.factor("log_density", height - base.log_prob(x).sum())
 
-    fit = fit_program(density, {}, Settings(seed=choose_seed(seed), **options))
+    fit = fit_program(density, {}, settings)
     return announce(replace(fit, priors={}, unnormalised={}))

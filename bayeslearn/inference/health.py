@@ -1,13 +1,15 @@
-"""Plain sentences on why Markov chains should not be trusted."""
+"""Plain sentences on why draws should not be trusted."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from bayeslearn.diagnostics import convergence
+from bayeslearn.program.target import Target
 
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100
+_MOST_AT_A_BOUND = 0.002
 _LOWEST_BFMI = 0.3
 
 
@@ -46,6 +48,18 @@ def chain_problems(
             "very heavy tail. Write hierarchical sites in non-centred form."
         )
     return problems
+
+
+def rounding_problems(target: Target, positions: np.ndarray) -> list[str]:
+    """Mass closer to a bound than float64 can tell apart is lost, and draws pile up before it."""
+    for site in target.trace.having("latent"):
+        own, (low, high) = positions[..., target.owners == site.name], site.resolved
+        if np.mean(((own < low) | (own > high)).any(axis=-1)) > _MOST_AT_A_BOUND:
+            return [
+                f"The posterior of {site.name!r} reaches closer to its bound than float64 can "
+                "resolve, so some of its mass is missing. Use a prior that is less extreme there."
+            ]
+    return []
 
 
 def _bfmi(energy: np.ndarray) -> float:

@@ -42,21 +42,24 @@ def by_metropolis(
     start, peaks = find_start(target, init, settings.chains, rng, workers)
     move: Move
     tuning: Any = None
-    doubts = []
+    proposal = None
     if callable(options.proposal):
         function = conditional_move(target, options.proposal)
         move, tuning = Conditional(function.code), function.data
     elif options.proposal == "walk":
         move = Walk(target.size)
-        tuning = start.metric.colour(np.eye(target.size)).T if fixed is None else fixed
+        tuning = start.factor if fixed is None else fixed
     else:
         proposal = independent_sampler(target, options.proposal, peaks, rng).proposal
-        move, doubts = Jump(target.size + 1, proposal), reach_problems(target, proposal, peaks, rng)
+        move = Jump(target.size + 1, proposal)
     with Progress(settings.progress, settings.chains * settings.draws) as progress:
         run = metropolis.sample(
             target, start.positions, move, tuning, options, settings.draws, rng, workers, progress
         )
-    return judged(job, "metropolis", Chains(run.records.positions, peaks, run), run.stats, doubts)
+    chains, doubts = Chains(run.records.positions, peaks, run), []
+    if not isinstance(options.proposal, str):
+        doubts = reach_problems(target, start, proposal, chains.positions, rng, workers)
+    return judged(job, "metropolis", chains, run.stats, doubts)
 
 
 def judged(

@@ -10,8 +10,16 @@ from bayeslearn.evidence.coverage import weighty
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.program.proposals import fixed_proposal, prior_proposal
 from bayeslearn.program.target import Target
+from bayeslearn.runtime.progress import Progress
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import metropolis
 from bayeslearn.samplers.importance import ImportanceSampler, tune
+from bayeslearn.samplers.metropolis_kernel import Walk
+from bayeslearn.samplers.nuts import Start
+from bayeslearn.samplers.options import Metropolis
 from bayeslearn.samplers.student import Proposal, Students
+
+_BEYOND_BY_CHANCE = 0.025  # 400 effective draws leave about 0.005 outside their range
 
 
 def independent_sampler(
@@ -21,7 +29,7 @@ def independent_sampler(
     if isinstance(option, Mapping):
         proposal = fixed_proposal(target, option)
     else:
-        proposal = prior_proposal(target) if option == "prior" else _at_modes(peaks)
+        proposal = prior_proposal(target) if option == "prior" else at_modes(peaks)
     if proposal is None:
         raise ModelError(
             "The posterior has no smooth mode at which to centre a Student t proposal, as happens "
@@ -31,20 +39,35 @@ def independent_sampler(
 
 
 def reach_problems(
-    target: Target, proposal: Proposal, peaks: Sequence[Peak], rng: np.random.Generator
+    target: Target,
+    start: Start,
+    proposal: Proposal | None,
+    positions: np.ndarray,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> list[str]:
-    """No weight can reveal a region that is never proposed, so look from outside."""
-    around = _at_modes(peaks)
-    if around is None or isinstance(proposal, Students):
+    """Check a user's proposal against a short random walk, which can go anywhere.
+
+    Neither weights nor chains can reveal a region that is never proposed. A `proposal` with a
+    density is asked directly; any other is judged by the range of the `positions` that it gave.
+    """
+    walk, options = (Walk(target.size), start.factor), Metropolis(warmup=100)
+    quiet = Progress(shown=False)
+    run = metropolis.sample(
+        target, start.positions, *walk, options, 2000 // len(start.positions), rng, workers, quiet
+    )
+    probes = run.records.positions.reshape(-1, target.size)
+    if proposal is None:
+        outside = (probes < positions.min(axis=(0, 1))) | (probes > positions.max(axis=(0, 1)))
+        lost, allowed = outside.mean(axis=0).max(), _BEYOND_BY_CHANCE
+    else:
+        lost, allowed = np.isneginf(proposal.log_density(probes)).mean(), 0.001
+    if lost <= allowed:
         return []
-    probe = ImportanceSampler(target, around).population(4000, rng)
-    unreached = np.isneginf(proposal.log_density(probe.positions[:, 0]))
-    if (lost := probe.weights[unreached].sum()) < 1e-3:
-        return []
-    return [f"The proposal cannot reach about {lost:.1%} of the posterior. Widen its support."]
+    return [f"The proposal does not reach about {lost:.1%} of the posterior. Widen its support."]
 
 
-def _at_modes(peaks: Sequence[Peak]) -> Students | None:
+def at_modes(peaks: Sequence[Peak]) -> Students | None:
     modes, shares = weighty(peaks)
     if not modes:
         return None

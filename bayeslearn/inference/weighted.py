@@ -7,15 +7,20 @@ import numpy as np
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.mean_weight import WeightedSampler
 from bayeslearn.inference.assembly import Job
-from bayeslearn.inference.proposing import independent_sampler, reach_problems
+from bayeslearn.inference.proposing import at_modes, independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start
+from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.starts import WIDER_SEARCH, search_starts
 from bayeslearn.program.proposals import prior_proposal
+from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Weights
 from bayeslearn.results.program_fit import Chains
 from bayeslearn.results.weighted_fit import WeightedFit
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import smc
+from bayeslearn.samplers.nuts import Start
 from bayeslearn.samplers.options import SMC, Importance
 from bayeslearn.samplers.weights import Population, effective_size, pareto_k, resample
 
@@ -28,12 +33,16 @@ def by_importance(
     job: Job, options: Importance, rng: np.random.Generator, workers: Workers
 ) -> WeightedFit:
     target, _, settings = job
-    _, peaks = find_start(target, {}, 1, rng, workers)
+    start, peaks = _search(target, rng, workers)
     sampler = independent_sampler(target, options.proposal, peaks, rng)
     count = options.size or sampler.groups_for(settings.chains * settings.draws)
     population = _alive(sampler.population(count, rng))
     ess, k = effective_size(population.log_weights), pareto_k(population.log_weights)
-    problems = reach_problems(target, sampler.proposal, peaks, rng)
+    problems = []
+    if not isinstance(options.proposal, str):
+        problems = reach_problems(
+            target, start, sampler.proposal, population.positions, rng, workers
+        )
     if ess < _LEAST_ESS:
         problems.append(
             f"The {count} weighted draws are worth only {ess:.0f} independent ones. Use a proposal "
@@ -50,8 +59,8 @@ def by_importance(
 def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -> WeightedFit:
     target, _, settings = job
     prior = prior_proposal(target)
-    _, peaks = find_start(target, {}, 1, rng, workers)
-    sampler = smc.plan(target, prior, options.particles, rng)
+    _, peaks = _search(target, rng, workers)
+    sampler = smc.plan(target, prior, at_modes(peaks), options.particles, rng)
     runs = sampler.groups_for(settings.chains * settings.draws)
     population = _alive(sampler.population(runs, rng))
     problems = []
@@ -60,8 +69,19 @@ def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -
             f"The {runs} independent runs disagree so much that about {carrying:.0f} carry all the "
             "weight. Pass method=bl.SMC(particles=...) with more particles, or use NUTS."
         )
-    weights = Weights(population.weights.ravel(), effective_size(population.log_weights), np.nan)
+    # Particles of one run share ancestors, so they are worth less than their weights say.
+    ess = float(population.effective_sizes(population.positions).min())
+    if ess < _LEAST_ESS:
+        problems.append(f"The particles are worth only {ess:.0f} independent draws. Use more.")
+    weights = Weights(population.weights.ravel(), ess, np.nan)
     return _fit(job, "smc", population, weights, sampler, peaks, problems, rng)
+
+
+def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple[Start, list[Peak]]:
+    """These methods weigh the modes that they are told of, so they get the wider search at once."""
+    start, peaks = find_start(target, {}, 4, rng, workers)
+    starts = search_starts(target, start.positions, WIDER_SEARCH, rng)
+    return start, find_peaks(Objective(target, DENSITY, workers), starts, peaks)
 
 
 def _alive(population: Population) -> Population:
@@ -83,7 +103,7 @@ def _fit(
     total = job.settings.chains * job.settings.draws
     # Only as many are picked as the weights are worth, and the copies of each lie side by side. So
     # an ESS that anybody computes from the draws alone does not overstate the weights'.
-    picked = resample(weights.values, min(int(weights.ess), total), rng)
+    picked = resample(weights.values, int(np.clip(weights.ess, 1, total)), rng)
     chosen = picked[np.arange(total) * len(picked) // total].reshape(job.settings.chains, -1)
     chains = Chains(population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None)
     fields = job.fields(method, chains, problems)

@@ -6,6 +6,8 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.optimize.objective import Objective, Points
 from bayeslearn.program.target import Target
 
+WIDER_SEARCH = 4  # the effort that evidence asks for, since it needs every mode
+
 _UNSTATED_SPREAD = 3.0
 _WIDENINGS = (1, 1, 0.3, 0.03, 3, 3, 10, 10, 100)
 

@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.program.description import unnormalised
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node
+from bayeslearn.program.reading import is_improper
 from bayeslearn.program.running import Message, capture, run
 from bayeslearn.program.simulation import draw_site
-from bayeslearn.program.sites import constrainer, unflatten
 from bayeslearn.program.target import Target
+from bayeslearn.program.tracing import constrainer, unflatten
 
 type Distributions = Mapping[str, Any]  # by site name, over the sites' own values
 
@@ -93,10 +95,16 @@ def _expanded(target: Target, distributions: Distributions) -> dict[str, Any]:
     expanded = {}
     for name in layout:
         shape, given = target.trace.sites[name].value.shape, distributions[name]
-        if not hasattr(given, "log_prob") or given.support.is_discrete:
+        usable = isinstance(given, dist.Distribution) and not isinstance(given, dist.Delta)
+        if not usable or given.support.is_discrete or is_improper(given):
             raise ModelError(
-                f"The proposal for {name!r} must be a continuous NumPyro distribution."
+                f"The proposal for {name!r} must be a proper, continuous NumPyro distribution."
             )
+        own = given.shape()
+        if len(own) > len(shape) or any(
+            a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
+        ):
+            raise ModelError(f"The proposal for {name!r} has shape {own}, not {shape}.")
         # A simplex has no volume among all vectors, so a density on one is none on the other.
         if (
             layout[name] != shape
@@ -104,8 +112,6 @@ def _expanded(target: Target, distributions: Distributions) -> dict[str, Any]:
         ):
             raise ModelError(f"The proposal for {name!r} must have that site's own support.")
         expanded[name] = given.expand(shape[: len(shape) - given.event_dim])
-        if expanded[name].shape() != shape:
-            raise ModelError(f"The proposal for {name!r} has shape {given.shape()}, not {shape}.")
     return expanded
 
 

@@ -13,8 +13,8 @@ import numpyro.distributions as dist
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.checks import check_operands
 from bayeslearn.program.graph import Node
+from bayeslearn.program.reading import layers
 from bayeslearn.program.running import Message, capture, run, site_shape
-from bayeslearn.program.sites import layers
 from bayeslearn.program.target import Target
 
 

@@ -16,8 +16,10 @@ from bayeslearn.program.checks import check_trace
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node, scalar, value_of
 from bayeslearn.program.likelihoods import summed_term
+from bayeslearn.program.reading import transform_of
 from bayeslearn.program.running import Message, capture, run, site_shape
-from bayeslearn.program.sites import Trace, constrainer, trace, transform_of, unflatten
+from bayeslearn.program.sites import Trace
+from bayeslearn.program.tracing import constrainer, trace, unflatten
 from bayeslearn.runtime.devices import Device, computing_on
 
 

@@ -17,7 +17,7 @@ from bayeslearn.marginals import Drawn, Marginals
 from bayeslearn.optimize import newton
 from bayeslearn.optimize.modes import find_maximum, find_peaks
 from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, POSTERIOR, Objective
-from bayeslearn.optimize.starts import search_starts
+from bayeslearn.optimize.starts import WIDER_SEARCH, search_starts
 from bayeslearn.program import description
 from bayeslearn.program.function import Function
 from bayeslearn.program.new_rows import Predictor
@@ -30,7 +30,6 @@ from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import metropolis, nuts
 
 _STREAMS = ("evidence", "modes", "maximum", "prediction")
-_WIDER_SEARCH = 4
 
 
 class Chains(NamedTuple):
@@ -132,7 +131,7 @@ class ProgramFit(Fit):
         with one_blas_thread(), Workers() as workers:
             objective = Objective(self.target, DENSITY, workers)
             starts = search_starts(
-                self.target, self.chains.positions, _WIDER_SEARCH, self._rng("modes")
+                self.target, self.chains.positions, WIDER_SEARCH, self._rng("modes")
             )
             return find_peaks(objective, starts, self.chains.peaks)
 

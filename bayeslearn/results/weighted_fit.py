@@ -10,7 +10,7 @@ from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
 from bayeslearn.marginals import Marginals, Weighted
 from bayeslearn.results.program_fit import ProgramFit
-from bayeslearn.samplers.weights import Population, effective_size
+from bayeslearn.samplers.weights import Population
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -30,19 +30,11 @@ class WeightedFit(ProgramFit):
         return {site: self._pooled(values) for site, values in self.weighted_draws.items()}
 
     def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
-        """The delta-method error of a weighted mean, from how the independent groups differ."""
-        weights = self.population.weights
-        offsets = np.hstack(
-            [
-                np.nan_to_num(self.weighted_draws[site] - each.mean).reshape(weights.size, -1)
-                for site, each in marginals.items()
-            ]
-        ).reshape(*weights.shape, -1)
-        error = np.linalg.norm(np.einsum("gm,gmp->gp", weights, offsets), axis=0)
-        variance = np.einsum("gm,gmp->p", weights, offsets**2)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ess = np.fmin(variance / error**2, effective_size(self.population.log_weights))
-        return {"mcse_mean": np.sqrt(variance / ess), "ess": ess}
+        shape = self.population.log_weights.shape
+        values = np.dstack([self.weighted_draws[site].reshape(*shape, -1) for site in marginals])
+        ess = self.population.effective_sizes(values)
+        sd = np.concatenate([np.ravel(each.sd) for each in marginals.values()])
+        return {"mcse_mean": sd / np.sqrt(ess), "ess": ess}
 
     def _latent_rows(self) -> Mapping[str, np.ndarray]:
         return {name: self.weighted_draws[name] for name in self.target.trace.layout}

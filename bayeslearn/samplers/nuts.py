@@ -28,6 +28,11 @@ class Start(NamedTuple):
     gradients: np.ndarray
     metric: Metric
 
+    @property
+    def factor(self) -> np.ndarray:
+        """The metric as a square root of the covariance."""
+        return self.metric.colour(np.eye(self.positions.shape[1])).T
+
 
 @dataclass(frozen=True, eq=False)
 class Run:

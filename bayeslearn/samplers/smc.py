@@ -24,7 +24,7 @@ _WALK_ACCEPTANCE = 0.3
 
 class _Stage(NamedTuple):
     power: float
-    shape: Students  # of the particles at this power
+    shape: Students  # first that of all the particles at this power, then any separate modes
     stride: float
     sweeps: int = 0
 
@@ -48,7 +48,12 @@ class TemperedSampler:
     @property
     def work_per_group(self) -> float:
         sweeps = sum(stage.sweeps for stage in self.stages)
-        return 2 * sweeps * self.particles * (self.target.density.work + 1000)
+        return (
+            2
+            * sweeps
+            * self.particles
+            * (self.target.density.work + 1000 + 4 * self.target.size**2)
+        )
 
     def groups_for(self, draws: int) -> int:
         return max(_RUNS, -(-draws // self.particles))
@@ -74,7 +79,9 @@ class TemperedSampler:
         )
 
 
-def plan(target: Target, prior: Proposal, count: int, rng: np.random.Generator) -> TemperedSampler:
+def plan(
+    target: Target, prior: Proposal, modes: Students | None, count: int, rng: np.random.Generator
+) -> TemperedSampler:
     """Run the pilot, for runs of `count` particles."""
     pilot = max(2000, 20 * target.size, count)
     particles = _evaluate(target, prior.draw(pilot, rng))
@@ -93,11 +100,22 @@ def plan(target: Target, prior: Proposal, count: int, rng: np.random.Generator) 
         power = 1.0 if rise == 1 - power else power + rise
         weights = special.softmax(rise * particles.log_likelihood)
         centre, factor = moments(particles.positions, weights)
-        stage = _Stage(power, Students(np.ones(1), centre[None], factor[None]), stride)
+        stage = _Stage(power, _shape(centre, factor, modes, power), stride)
         particles, stage = _mix(target, particles.take(resample(weights, pilot, rng)), stage, rng)
         stages.append(stage)
         stride = stage.stride
     return TemperedSampler(target, prior, count, stages)
+
+
+def _shape(
+    centre: np.ndarray, factor: np.ndarray, modes: Students | None, power: float
+) -> Students:
+    """Particles seldom find a narrow mode by themselves, so half of the jumps aim at the modes."""
+    if modes is None or len(modes.shares) == 1:
+        return Students(np.ones(1), centre[None], factor[None])
+    shares = np.append(0.5, np.full(len(modes.shares), 0.5 / len(modes.shares)))
+    factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
+    return Students(shares, np.vstack([centre, modes.centres]), factors)
 
 
 def _mix(

@@ -54,7 +54,7 @@ class Students:
     def _log_components(self, positions: np.ndarray) -> np.ndarray:
         size, df = self.centres.shape[1], self.df
         offsets = (positions - self.centres[:, None]).transpose(0, 2, 1)
-        squares = np.sum(np.linalg.solve(self.factors, offsets) ** 2, axis=1)
+        squares = np.sum((np.linalg.inv(self.factors) @ offsets) ** 2, axis=1)
         constant = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
         constant += np.log(self.shares) - size * np.log(df * np.pi) / 2
         constant -= np.linalg.slogdet(self.factors)[1]

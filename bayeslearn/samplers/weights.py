@@ -23,6 +23,19 @@ class Population(NamedTuple):
     def group_log_weights(self) -> np.ndarray:
         return np.logaddexp.reduce(self.log_weights, axis=1) - np.log(self.log_weights.shape[1])
 
+    def effective_sizes(self, values: np.ndarray) -> np.ndarray:
+        """What the weighted means of `values`, shaped (group, member, k), are worth.
+
+        By the delta method, from how the groups differ, and never more than the weights' own ESS.
+        """
+        weights = self.weights
+        values = np.where(weights[..., None] > 0, values, 0.0)
+        offsets = values - np.einsum("gm,gmk->k", weights, values)
+        error = np.sum(np.einsum("gm,gmk->gk", weights, offsets) ** 2, axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sizes = np.einsum("gm,gmk->k", weights, offsets**2) / error
+        return np.fmin(sizes, effective_size(self.log_weights))
+
 
 def effective_size(log_weights: np.ndarray) -> float:
     """Kish's (1965) effective sample size. 0 if no weight is positive."""

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import bayeslearn as bl
 from models import pima
-from tests.monte_carlo import assert_evidence, assert_mean
+from tests.monte_carlo import assert_evidence, assert_mean, quiet_fit
 
 METHODS = {
     "nuts": "nuts",
@@ -139,3 +139,16 @@ def test_methods_that_jump_weigh_separate_modes(method):
     masses = stats.norm(1, np.hypot(4, 0.3)).pdf([-6, 6]) / 2
     assert_mean(fit.draws["a"] > 0, masses[1] / masses.sum(), truth_error=0.01 * (method == "smc"))
     assert_evidence(fit.evidence(), np.log(masses.sum()), errors=4)
+
+
+@pytest.mark.parametrize("method", ["nuts", "metropolis", "importance"])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda: sample("y", dist.Poisson(sample("theta", dist.Gamma(1e-3, 1e-3))), obs=np.zeros(3)),
+        lambda: sample("y", dist.Binomial(10, sample("theta", dist.Beta(0.05, 0.05))), obs=10),
+    ],
+)
+def test_mass_that_float64_cannot_resolve_is_reported(program, method):
+    fit = quiet_fit(program, method=method, seed=0)
+    assert "'theta' reaches closer to its bound" in str(fit.problems)

@@ -69,6 +69,8 @@ def test_a_step_that_is_far_too_small_is_reported():
         ({"proposal": "stroll"}, "'walk'"),
         ({"proposal": {"y": dist.Normal()}}, "each of 'x'"),
         ({"proposal": lambda now: now}, "continuous NumPyro distribution"),
+        ({"proposal": {"x": dist.Normal().mask(False)}}, "proper"),
+        ({"proposal": {"x": dist.Normal(np.zeros(2))}}, "has shape"),
         ({"scale": [1, 2]}, "scale is"),
         ({"scale": 1, "proposal": "prior"}, "random walk's"),
         ({"thin": 0}, "thin"),
@@ -77,3 +79,12 @@ def test_a_step_that_is_far_too_small_is_reported():
 def test_bad_options_are_named(options, message):
     with pytest.raises(bl.ModelError, match=message):
         bl.fit(gamma, method=bl.Metropolis(**options))
+
+
+def test_a_proposal_that_never_changes_sign_is_reported():
+    def rescale(now):
+        return {"x": dist.LogNormal(jnp.log(jnp.abs(now["x"])), 1)}
+
+    method = bl.Metropolis(proposal=rescale, init={"x": 1.0})
+    fit = quiet_fit(lambda: sample("x", dist.Normal(1, 0.7)), method=method, seed=0)
+    assert "does not reach" in str(fit.problems)

@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -45,7 +46,7 @@ def test_resampled_draws_claim_no_more_than_the_weights():
     [
         ({"p": dist.Normal(0.2, 0.03)}, "heavy-tailed"),
         ({"p": dist.Normal(0.4, 100)}, "worth only"),
-        ({"p": dist.Uniform(0.3, 1)}, "cannot reach about 2"),
+        ({"p": dist.Uniform(0.3, 1)}, "does not reach about 2"),
     ],
 )
 def test_a_bad_proposal_is_reported(proposal, problem):
@@ -84,8 +85,9 @@ def test_smc_gives_label_switching_its_whole_evidence():
 
 @pytest.mark.parametrize("method", ["smc", bl.Importance(proposal="prior")])
 def test_an_improper_prior_cannot_be_drawn_from(method):
+    flat = dist.ImproperUniform(dist.constraints.real, (), ())
     with pytest.raises(bl.ModelError, match=r"'x'.*cannot be drawn"):
-        bl.sample(lambda x: -(x**2), 0.0, method=method)
+        bl.fit(lambda: sample("y", dist.Normal(sample("x", flat)), obs=0.0), method=method)
 
 
 @pytest.mark.parametrize("tail", [0.2, 0.6, 1.0])
@@ -101,3 +103,23 @@ def test_resampling_gives_each_draw_its_share_to_within_one(seed):
     shares = rng.dirichlet(np.full(50, 0.2), size=3)
     copies = [np.bincount(row, minlength=50) for row in weights.resample(shares, 200, rng)]
     assert np.abs(copies - 200 * shares).max() < 1
+
+
+def test_a_short_support_is_reported_where_there_is_no_smooth_mode():
+    def program():
+        sample("y", dist.Uniform(0, sample("top", dist.Exponential(0.2))), obs=np.array([1.0, 3.0]))
+
+    fit = quiet_fit(program, method=bl.Importance(proposal={"top": dist.Uniform(2, 6)}), seed=0)
+    assert "does not reach" in str(fit.problems)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_smc_weighs_modes_of_unequal_width(seed):
+    def log_density(x):
+        wide, narrow = dist.Normal(-3, 1).log_prob(x).sum(), dist.Normal(4, 0.3).log_prob(x).sum()
+        return jnp.logaddexp(wide, narrow)
+
+    fit = bl.sample(log_density, dist.Normal(np.zeros(3), 5), method="smc", seed=seed)
+    summary = fit.summary()
+    assert (np.abs(summary["mean"] - 0.5) < 4.5 * summary["mcse_mean"]).all()
+    assert_evidence(fit.evidence(), np.log(2), errors=4)

@@ -12,8 +12,8 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from bayeslearn.optimize.objective import DENSITY, Objective
 from bayeslearn.program.arguments import bind_arguments
-from bayeslearn.program.sites import unflatten
 from bayeslearn.program.target import build_target
+from bayeslearn.program.tracing import unflatten
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.threads import Workers
 
