@@ -11,6 +11,8 @@ from bayeslearn.errors import ModelError
 
 type IntervalKind = Literal["eti", "hdi", "lower", "upper"]
 
+_SCAN = 32
+
 
 class Interval(NamedTuple):
     lower: np.ndarray
@@ -54,18 +56,23 @@ class Marginals(ABC):
         raise ModelError(f"kind is 'eti', 'hdi', 'lower' or 'upper', not {kind!r}.")
 
     def shortest(self, prob: float) -> Interval:
-        """Bisect on the mass below the interval, by the sign of the width's slope."""
-
-        def width(below: np.ndarray) -> np.ndarray:
-            return self.quantile(below + prob) - self.quantile(below)
-
-        low, high = np.zeros(self.mean.shape), np.full(self.mean.shape, 1 - prob)
-        for _ in range(24):
+        """Scan, since each mode may have a locally shortest interval, and then bisect."""
+        step = (1 - prob) / _SCAN
+        start = self._narrowest(prob, step * (np.arange(_SCAN) + 0.5))
+        low, high = np.maximum(start - step, 0), np.minimum(start + step, 1 - prob)
+        for _ in range(21):
             middle, nudge = (low + high) / 2, (high - low) / 100
-            widening = width(middle + nudge) > width(middle - nudge)
+            widening = self._width(prob, middle + nudge) > self._width(prob, middle - nudge)
             low, high = np.where(widening, low, middle), np.where(widening, middle, high)
         below = (low + high) / 2
         return Interval(self.quantile(below), self.quantile(below + prob))
+
+    def _width(self, prob: float, below: np.ndarray) -> np.ndarray:
+        return self.quantile(below + prob) - self.quantile(below)
+
+    def _narrowest(self, prob: float, starts: np.ndarray) -> np.ndarray:
+        """Of these masses below an interval, the one that makes each interval narrowest."""
+        return starts[np.argmin([self._width(prob, below) for below in starts], axis=0)]
 
 
 class Drawn(Marginals):
@@ -121,10 +128,8 @@ class Weighted(Marginals):
         return np.take_along_axis(values, np.asarray(rank)[None], axis=0)[0]
 
     def shortest(self, prob: float) -> Interval:
-        """By a scan, since the width is a step function that has no slope to follow."""
-        starts = np.linspace(0, 1 - prob, 51)
-        widths = [self.quantile(below + prob) - self.quantile(below) for below in starts]
-        below = starts[np.argmin(widths, axis=0)]
+        """By a scan alone, since the width is a step function that has no slope to follow."""
+        below = self._narrowest(prob, np.linspace(0, 1 - prob, 51))
         return Interval(self.quantile(below), self.quantile(below + prob))
 
     @cached_property

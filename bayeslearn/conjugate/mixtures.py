@@ -15,41 +15,8 @@ from bayeslearn.marginals import Interval, Marginals
 type Evaluate = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-_SCAN = 32  # intervals tried before the shortest is sought
-
-
-class _Multimodal(Marginals):
-    """Continuous marginals whose modes may each have a locally shortest interval."""
-
-    def shortest(self, prob: float) -> Interval:
-        step = (1 - prob) / _SCAN
-        starts = step * (np.arange(_SCAN) + 0.5)
-        widths = [self.quantile(below + prob) - self.quantile(below) for below in starts]
-        start = np.clip(starts[np.argmin(widths, axis=0)] - step, 0, 1 - prob - 2 * step)
-        mass = prob + 2 * step
-        return _Trimmed(self, start, mass).shortest(prob / mass)
-
-
 @dataclass(frozen=True, eq=False)
-class _Trimmed(Marginals):
-    """The quantiles of the part of each distribution that holds `mass` above level `start`."""
-
-    whole: Marginals
-    start: np.ndarray
-    mass: float
-
-    @property
-    def mean(self) -> np.ndarray:
-        return np.full(np.shape(self.start), np.nan)
-
-    sd = mean
-
-    def quantile(self, level: ArrayLike) -> np.ndarray:
-        return self.whole.quantile(self.start + self.mass * np.asarray(level))
-
-
-@dataclass(frozen=True, eq=False)
-class StudentMixture(_Multimodal):
+class StudentMixture(Marginals):
     """Mixtures of K Student-t components, or of normal ones if `df` is infinite.
 
     `weights` is (K,) and sums to 1. `loc` and `scale` are (..., K).
@@ -101,7 +68,7 @@ class StudentMixture(_Multimodal):
 
 
 @dataclass(frozen=True, eq=False)
-class InverseChiMixture(_Multimodal):
+class InverseChiMixture(Marginals):
     """One sigma, where sigma^2 is variance[k] df / chi-squared(df) with probability weights[k]."""
 
     weights: np.ndarray
@@ -134,7 +101,7 @@ class InverseChiMixture(_Multimodal):
 
 
 @dataclass(frozen=True, eq=False)
-class Tabulated(_Multimodal):
+class Tabulated(Marginals):
     """One scalar with known moments, whose CDF is a broken line through (values, levels)."""
 
     values: np.ndarray
