@@ -17,12 +17,11 @@ from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import metric, nuts
-from bayeslearn.samplers.nuts_kernel import Records
 from bayeslearn.samplers.options import NUTS
 from bayeslearn.samplers.warmup import log_masses, negligible_gap
 
 _LENGTH = 45
-_JUDGED = 15  # the last draws of a scout
+_JUDGED = np.s_[:, -15:]  # the last draws of each chain
 _BEYOND = 2.0  # standard deviations past the furthest draw
 
 
@@ -45,9 +44,7 @@ def scout_problems(
     moved = np.where(np.isfinite(target.prior_range[1]), scattered.positions, draws)
     starts = objective.climb(np.vstack([scattered.positions[::2], moved[1::2]]), evaluations=10)
     start = nuts.Start(*starts.take(np.isfinite(starts.values)), tuning.metric)
-    scouts, own = (
-        _last(records) for records in (run.scout(start, _LENGTH, rng, workers), run.records)
-    )
+    scouts, own = run.scout(start, _LENGTH, rng, workers).take(_JUDGED), run.records.take(_JUDGED)
     floor = np.median(log_masses(own, tuning.metric)) - negligible_gap(own)
     low, high = positions.min(axis=(0, 1)), positions.max(axis=(0, 1))
     past = np.maximum(low - scouts.positions, scouts.positions - high).min(axis=1)
@@ -74,7 +71,3 @@ def resume(
     first = metric.from_factor(modes[0].factor) if modes else metric.diagonal(positions.std((0, 1)))
     start = nuts.Start(*points, first)
     return nuts.sample(target, start, NUTS(), draws, rng, workers, Progress(shown=False))
-
-
-def _last(records: Records) -> Records:
-    return Records(*(field[:, -_JUDGED:] for field in records))

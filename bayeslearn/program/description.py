@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 
 from bayeslearn.errors import ModelError
 from bayeslearn.program.graph import Node, upstream, value_of
-from bayeslearn.program.sites import Site, Trace, included
+from bayeslearn.program.sites import Role, Site, Trace, included
 
 _MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
 
@@ -38,6 +38,13 @@ def unnormalised(trace: Trace) -> dict[str, str]:
     """Each site whose term is not a normalised density of fixed data, and why not."""
     causes = {site.name: _cause(site) for site in trace.having("latent", "observed", "factor")}
     return {name: cause for name, cause in causes.items() if cause}
+
+
+def require_drawable(trace: Trace, *roles: Role) -> None:
+    """Refuse to draw from a prior in which a site with one of these roles is not normalised."""
+    for site in trace.having(*roles):
+        if cause := _cause(site):
+            raise ModelError(f"Site {site.name!r} {cause}, so the prior cannot be drawn from.")
 
 
 def form(site: Site) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayeslearn.errors import ModelError, quoted
-from bayeslearn.program.description import unnormalised
+from bayeslearn.program.description import require_drawable
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node
 from bayeslearn.program.reading import is_improper
@@ -44,9 +44,7 @@ class SiteProposal:
 
 
 def prior_proposal(target: Target) -> SiteProposal:
-    for name, cause in unnormalised(target.trace).items():
-        if name in target.trace.layout:
-            raise ModelError(f"Site {name!r} {cause}, so the prior cannot be drawn from.")
+    require_drawable(target.trace, "latent")
 
     def draw(words: jax.Array) -> dict[str, jax.Array]:
         def choose(site: Message, _: Any) -> Any:

@@ -55,9 +55,7 @@ class ProgramFit(Fit):
         return self._forwards(new, site, from_prior=False)
 
     def prior_predictive(self, new: Any = None, *, site: str | None = None) -> Prediction:
-        for name, part in self.unnormalised.items():
-            if self.target.trace.sites[name].role != "observed":
-                raise ModelError(f"Site {name!r} {part.cause}, so the prior cannot be drawn from.")
+        description.require_drawable(self.target.trace, "latent", "factor")
         return self._forwards(new, site, from_prior=True)
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:

@@ -48,13 +48,17 @@ class Records(NamedTuple):
         vectors = np.split(rows[..., :-scalars], 2, axis=-1)
         return cls(*vectors, *np.moveaxis(rows[..., -scalars:], -1, 0))
 
+    def take(self, index: Any) -> "Records":
+        """Index every field by chain, or by chain and draw."""
+        return Records(*(field[index] for field in self))
+
     def thinned(self, thin: int) -> "Records":
         """Every `thin`th draw, which answers for the steps and divergences that led to it."""
 
         def grouped(field: np.ndarray) -> np.ndarray:
             return field.reshape(len(field), -1, thin)
 
-        return Records(*(field[:, thin - 1 :: thin] for field in self))._replace(
+        return self.take(np.s_[:, thin - 1 :: thin])._replace(
             acceptance_rate=grouped(self.acceptance_rate).mean(axis=2),
             n_steps=grouped(self.n_steps).sum(axis=2),
             diverging=grouped(self.diverging).any(axis=2),

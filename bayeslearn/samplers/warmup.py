@@ -56,9 +56,9 @@ def _learn_metric(runner: Runner, warm: Warm, warmup: int | None, final: int) ->
         gains = 2.5 / (np.arange(length) + 2) ** 0.7
         state, records = _window(runner, warm.state, tuning._replace(max_tree_depth=depth), gains)
         # The start of a window may still be on its way to the typical set.
-        records = Records(*(field[:, length // 4 :] for field in records))
+        records = records.take(np.s_[:, length // 4 :])
         state, kept = _restart_stuck_chains(state, records, tuning.metric)
-        records = Records(*(field[kept] for field in records))
+        records = records.take(kept)
         state, metric, gain, oddness = _refine(state, records, tuning.metric)
         restarts, diverged = warm.restarts + int(np.sum(~kept)), bool(records.diverging.any())
         warm = Warm(state, tuning._replace(metric=metric), restarts, oddness, diverged)
@@ -125,10 +125,11 @@ def _refine(state: State, records: Records, metric: Metric) -> tuple[State, Metr
         return refined.whiten_gradient(metric.colour_gradient(whitened))
 
     before = np.sum(metric.whiten(draws) ** 2) * np.sum(gradients**2)
-    spread, steepness = np.sum(refined.whiten(draws) ** 2, 0), np.sum(regraded(gradients) ** 2, 0)
+    draws, gradients = refined.whiten(draws), regraded(gradients)
+    spread, steepness = np.sum(draws**2, 0), np.sum(gradients**2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         gain = np.log(before / (spread.sum() * steepness.sum()))
-        alignment = np.sum(refined.whiten(draws) * regraded(gradients), 0)
+        alignment = np.sum(draws * gradients, 0)
         oddness = np.max(spread * steepness / alignment**2)
     return state._replace(gradient=regraded(state.gradient)), refined, gain, oddness
 

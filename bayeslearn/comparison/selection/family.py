@@ -10,6 +10,7 @@ import numpy as np
 from bayeslearn.comparison.selection.space import Space
 from bayeslearn.models.regression import Regression
 from bayeslearn.results.prediction import Prediction
+from bayeslearn.samplers.weights import resample
 
 # Coefficients on the working columns, (draw, column), and sigma, (draw,), which is 0 if binary.
 type Draws = tuple[np.ndarray, np.ndarray]
@@ -63,16 +64,10 @@ class Family(ABC):
         self, subsets: np.ndarray, probability: np.ndarray, size: int, rng: np.random.Generator
     ) -> Draws:
         """Draws from the average over subsets, with zeros for the columns left out."""
-        chosen = resample(probability, size, rng)
+        chosen = rng.permutation(resample(probability, size, rng))
         theta, sigma = np.zeros((size, len(self.full.columns))), np.zeros(size)
         for position in np.unique(chosen):
             rows, subset = np.flatnonzero(chosen == position), subsets[position]
             cells = np.ix_(rows, self.space.columns(subset))
             theta[cells], sigma[rows] = self.sample(subset, len(rows), rng)
         return theta, sigma
-
-
-def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Positions by systematic resampling, in random order."""
-    points = (rng.random() + np.arange(size)) / size
-    return rng.permutation(np.searchsorted(np.cumsum(weights)[:-1], points))

@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from bayeslearn.comparison.selection.family import Correction, Draws, Family, resample
+from bayeslearn.comparison.selection.family import Correction, Draws, Family
 from bayeslearn.comparison.selection.logit import Logit
 from bayeslearn.conjugate.mixtures import InBlocks
 from bayeslearn.conjugate.separation import separated
 from bayeslearn.marginals import Drawn
 from bayeslearn.models import priors
 from bayeslearn.results.prediction import Prediction
+from bayeslearn.samplers.weights import resample
 
 _FEWEST_DRAWS = 256
 _FEWEST_CORRECTED, _MOST_CORRECTED = 32, 512
@@ -73,7 +74,8 @@ class LogisticFamily(Family):
     def sample(self, subset: np.ndarray, size: int, rng: np.random.Generator) -> Draws:
         logit, to_theta = self._logit(subset)
         weighted = logit.importance(_FEWEST_DRAWS + 8 * size, rng)
-        return weighted.draws[resample(weighted.weights, size, rng)] @ to_theta.T, np.zeros(size)
+        chosen = rng.permutation(resample(weighted.weights, size, rng))
+        return weighted.draws[chosen] @ to_theta.T, np.zeros(size)
 
     def predict(
         self,

@@ -10,6 +10,7 @@ from scipy import special
 
 from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.errors import ModelError
+from bayeslearn.samplers.weights import effective_size
 
 _TAIL_SHARE, _TAIL_DF = 0.1, 3  # A Student-t part of the proposal keeps the weights bounded.
 _VALUES_PER_BLOCK = 2**16
@@ -40,7 +41,7 @@ class Weighted(NamedTuple):
 
     @property
     def ess(self) -> float:
-        return float(1 / np.sum(self.weights**2))
+        return effective_size(self.log_weights)
 
     @property
     def se(self) -> float:
