@@ -1,3 +1,5 @@
+from . import learning as learning
+from . import montecarlo as montecarlo
 from .comparison.bayes_factors import BayesFactor as BayesFactor
 from .comparison.bayes_factors import bayes_factor as bayes_factor
 from .comparison.selection.entry import select as select
@@ -20,5 +22,6 @@ from .results.fit import Fit as Fit
 from .results.prediction import Prediction as Prediction
 from .samplers.options import NUTS as NUTS
 from .samplers.options import SMC as SMC
+from .samplers.options import Gibbs as Gibbs
 from .samplers.options import Importance as Importance
 from .samplers.options import Metropolis as Metropolis

@@ -32,19 +32,26 @@ class Job(NamedTuple):
         self, method: str, chains: Chains, problems: Sequence[str], notes: Sequence[str] = ()
     ) -> dict[str, Any]:
         """What every `ProgramFit` has. Faults that any method can have join its own `problems`."""
-        target, trace = self.target, self.target.trace
-        dropped = target.arguments.dropped_rows
+        target = self.target
         problems = [
             *mode_problems(chains.peaks, chains.positions, target.owners),
             *rounding_problems(target, chains.positions),
             *problems,
         ]
+        return self.described(method, chains, problems or self._scout(chains), notes)
+
+    def described(
+        self, method: str, chains: Chains, problems: Sequence[str], notes: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The same for a fit that has been judged already, or is exact."""
+        target, trace = self.target, self.target.trace
+        dropped = target.arguments.dropped_rows
         return {
             "name": program_name(target.program),
             "method": method,
             "seed": self.settings.seed,
             "priors": description.priors(trace),
-            "problems": problems or self._scout(chains),
+            "problems": list(problems),
             "notes": [f"{len(dropped)} rows with missing values were dropped."] * bool(dropped)
             + [*notes],
             "observed": {

@@ -47,6 +47,8 @@ class Fit(ABC):
     Attributes:
         name: The model, as it is printed.
         method: The method that ran.
+        reason: Why `auto` chose that method. Empty if the user named it.
+        updates: Under Gibbs sampling, the update that each site got.
         seed: Passing it to `fit` again repeats this fit.
         priors: The prior of each parameter, as it is printed.
         problems: Reasons not to trust the fit. Empty when it is healthy.
@@ -61,6 +63,8 @@ class Fit(ABC):
 
     name: str
     method: str
+    reason: str = ""
+    updates: Mapping[str, str] = field(default_factory=dict)
     seed: int
     priors: Mapping[str, str]
     problems: list[str] = field(default_factory=list)
@@ -183,6 +187,8 @@ class Fit(ABC):
     def __repr__(self) -> str:
         lines = [
             f"{self.name}, fitted by method {self.method!r} with seed {self.seed}",
+            *[self.reason] * bool(self.reason),
+            *(f"  {site}: {update}" for site, update in self.updates.items()),
             *["Priors:"] * bool(self.priors),
             *(f"  {name} ~ {prior}" for name, prior in self.priors.items()),
             self.summary().to_string(max_rows=40, float_format="{:.4g}".format),

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bayeslearn.errors import ModelError, quoted, require_count
 
 _INDEPENDENT = ("student", "prior")
+_SCANS = ("systematic", "random_order", "random", "reversible")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,35 @@ class Metropolis:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gibbs:
+    """The Gibbs sampler, with its updates derived from the program.
+
+    Attributes:
+        conditionals: Your own updates, by site name. Each is a function from the present values,
+            by site name, to that site's full conditional as a NumPyro distribution.
+        scan: The order of the updates in a sweep. "systematic" keeps one order, "random_order"
+            shuffles it, "random" picks each update afresh, and "reversible" goes there and back.
+        thin: Sweeps for each kept draw. By default warm-up chooses.
+        warmup: Warm-up sweeps per chain. By default 200.
+        init: Starting values, as for `NUTS`.
+    """
+
+    conditionals: Mapping[str, Callable[[Any], Any]] | None = None
+    scan: str = "systematic"
+    thin: int | None = None
+    warmup: int | None = None
+    init: Mapping[str, ArrayLike] | None = None
+
+    def __post_init__(self) -> None:
+        if self.scan not in _SCANS:
+            raise ModelError(f"scan is one of {quoted(_SCANS)}, not {self.scan!r}.")
+        given = self.conditionals or {}
+        if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+            raise ModelError("conditionals maps site names to functions of the present values.")
+        _check_chain_options(self)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Importance:
     """Self-normalised importance sampling.
 
@@ -108,7 +138,7 @@ SAMPLERS: dict[str, type[Options]] = {
 }
 
 
-def _check_chain_options(options: NUTS | Metropolis) -> None:
+def _check_chain_options(options: NUTS | Metropolis | Gibbs) -> None:
     if options.warmup is not None:
         require_count("warmup", options.warmup, 0)
     if options.thin is not None:

@@ -1,0 +1,1 @@
+"""Checks of a model and of the method that fits it."""

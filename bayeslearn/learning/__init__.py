@@ -1,0 +1,1 @@
+"""Risk, cross-validation, maximum likelihood and EM."""

@@ -1,0 +1,1 @@
+"""Monte Carlo tools for your own functions and data."""
