@@ -1,7 +1,11 @@
 """The log evidence as it is reported, and the priors that leave it undefined."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_APPROXIMATIONS = ("laplace", "bic")
+METHODS = ("auto", "exact", "importance", "bridge", "smc", *_APPROXIMATIONS)
 
 
 class LogEstimate:
@@ -22,15 +26,27 @@ class LogEstimate:
 
 @dataclass(frozen=True)
 class Evidence(LogEstimate):
-    """The log of p(data | model). `se` is 0 if it is exact."""
+    """The log of p(data | model). `se` is 0 if it is exact, and NaN if it is `approximate`."""
 
     log: float
     se: float
     method: str
     problems: tuple[str, ...] = ()
 
+    @property
+    def approximate(self) -> bool:
+        return self.method in _APPROXIMATIONS
+
     def __str__(self) -> str:
+        if self.approximate:
+            return f"log evidence about {self.log:.4f} ({self.method}). {' '.join(self.problems)}"
         return self._worded("log evidence", f" ({self.method})")
+
+
+def approximation(log: float, method: str) -> Evidence:
+    """A formula's value. No amount of work shrinks its error, so it has no `se`."""
+    doubt = f"Method {method!r} is an approximation, whose error is unknown."
+    return Evidence(log, math.nan, method, (doubt,))
 
 
 class Unnormalised(NamedTuple):

@@ -70,10 +70,11 @@ class MixtureFit(RegressionFit):
         mean = theta.then(features[:, : len(theta.offset)])
         return mean._replace(offset=mean.offset + self.problem.offset)
 
-    def prior_predictive(self, new: Any = None) -> Prediction:
-        self._require_proper_prior()
-        at = self._draw(Posterior.sample_prior, PRIOR)
-        return self._drawn_prediction(at, self.problem.rows(new))
+    def _prior_sample(self) -> Parameters:
+        return self._draw(Posterior.sample_prior, PRIOR)
+
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
+        raise ModelError(f"This evidence is exact, and has no estimate by {method!r}.")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -113,5 +114,5 @@ class ExactFit(MixtureFit):
     def _mode(self) -> Parameters:
         return parameters(self.posterior, *self.posterior.mode())
 
-    def _estimate_evidence(self, se: float) -> Evidence:
-        return Evidence(self.posterior.log_evidence, 0.0, "exact")
+    def _exact_evidence(self) -> float:
+        return self.posterior.log_evidence

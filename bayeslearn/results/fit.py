@@ -3,17 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from bayeslearn.errors import ModelError, quoted
-from bayeslearn.evidence.estimate import Evidence, Unnormalised
+from bayeslearn.errors import ModelError, quoted, suggestion
+from bayeslearn.evidence.estimate import METHODS, Evidence, Unnormalised, approximation
 from bayeslearn.marginals import Drawn, IntervalKind, Marginals
 from bayeslearn.results import export, standing, summary
 from bayeslearn.results.labels import Labels
+from bayeslearn.results.loo import Pointwise, psis_loo
 from bayeslearn.results.observations import Fingerprint, Observed, fingerprint
 from bayeslearn.results.prediction import Prediction
 
@@ -75,7 +77,7 @@ class Fit(ABC):
     sample_stats: Mapping[str, np.ndarray] = field(default_factory=dict)
     weights: Weights | None = None
     labels: Labels = field(default_factory=Labels)
-    _evidences: dict[float, Evidence] = field(default_factory=dict, init=False)
+    _evidences: dict[tuple[str, float], Evidence] = field(default_factory=dict, init=False)
 
     @property
     @abstractmethod
@@ -95,8 +97,20 @@ class Fit(ABC):
         """The log likelihood of each observation by site name, shaped (chain, draw, ...)."""
 
     @abstractmethod
-    def _estimate_evidence(self, se: float) -> Evidence:
-        """The evidence, taking every unknown constant as 1."""
+    def _in_blocks(self, site: str) -> Pointwise:
+        """One site of `log_likelihood`, computed a block of observations at a time."""
+
+    @abstractmethod
+    def _prior_draws(self) -> Mapping[str, np.ndarray]:
+        """The sites of `draws` and of `observed`, drawn together from a proper prior."""
+
+    def _exact_evidence(self) -> float | None:
+        """The log evidence if it is known exactly. Exact fits override this."""
+        return None
+
+    @abstractmethod
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
+        """By any method but "exact" and "bic", taking every unknown constant as 1."""
 
     @abstractmethod
     def _peak(self, at: Peak) -> Mapping[str, np.ndarray]:
@@ -137,18 +151,47 @@ class Fit(ABC):
         """The maximum-likelihood estimate, labelled like the summary."""
         return summary.point(self._peak("mle"), self.labels, "mle")
 
-    def evidence(self, *, se: float = 0.01, shared: Collection[str] = ()) -> Evidence:
+    def evidence(
+        self, *, se: float = 0.01, method: str = "auto", shared: Collection[str] = ()
+    ) -> Evidence:
         """The log evidence, worked on until its standard error is `se` or a budget is spent.
+
+        `method` is "exact", "importance", "bridge" or "smc", which run or refuse, or "auto", which
+        chooses among them. "laplace" and "bic" are approximations, and never `reliable`.
 
         An improper prior leaves an unknown constant, and is refused. Naming its site in `shared`
         takes the constant as 1, which is meaningful only beside a model with that same site.
         """
         if not se > 0:
             raise ModelError(f"se must be positive, not {se!r}.")
+        if not isinstance(method, str) or method not in METHODS:
+            hint = suggestion(str(method), METHODS)
+            raise ModelError(f"method is one of {quoted(METHODS)}, not {method!r}.{hint}")
+        if method == "bic":  # which ignores the prior
+            return approximation(-self.bic() / 2, method)
         standing.require_normalised(self.unnormalised, standing.names(shared))
-        if se not in self._evidences:
-            self._evidences[se] = self._estimate_evidence(se)
-        return self._evidences[se]
+        if method in ("auto", "exact") and (log := self._exact_evidence()) is not None:
+            return Evidence(log, 0.0, "exact")
+        if method == "exact":
+            raise ModelError(
+                f"A fit by method {self.method!r} has no exact evidence. Leave method out, for an "
+                "estimate with an error bar."
+            )
+        if (method, se) not in self._evidences:
+            self._evidences[method, se] = self._estimate_evidence(se, method)
+        return self._evidences[method, se]
+
+    def loo(self, site: str | None = None) -> Any:
+        """ArviZ's pointwise PSIS-LOO, over every observed site or over the one that is named.
+
+        It works in blocks of rows, so its memory does not grow as draws times rows.
+        """
+        if not self.observed or site not in (None, *self.observed):
+            raise ModelError(
+                f"LOO needs an observed site, and the model has {quoted(self.observed) or 'none'}."
+            )
+        sites = {name: self._in_blocks(name) for name in self.observed if site in (None, name)}
+        return psis_loo(sites, self.draws, self.labels)
 
     def bic(self, at: Peak = "mle") -> float:
         """-2 log L + k log n, at the likelihood's maximum or at the posterior mode ("map")."""
@@ -170,17 +213,30 @@ class Fit(ABC):
         """The fit as an ArviZ DataTree, which `compare` also takes."""
         return self.to_arviz()
 
-    def to_arviz(self, *, log_likelihood: bool = False, predictive: bool = False) -> "xr.DataTree":
-        """`idata`, with the groups that hold a value for every draw and observation."""
+    def to_arviz(
+        self, *, log_likelihood: bool = False, predictive: bool = False, prior: bool | None = None
+    ) -> "xr.DataTree":
+        """`idata`, with the groups that hold a value for every draw and observation.
+
+        `prior` adds `prior` and `prior_predictive`, or refuses. By default `predictive` adds them
+        too, if the prior can be drawn from.
+        """
+        drawn = self._prior_draws() if prior else {}
+        if prior is None and predictive:
+            with suppress(ModelError):
+                drawn = self._prior_draws()
         groups = {
             "posterior": self.draws,
             "sample_stats": self.sample_stats,
             "observed_data": {site: seen.values for site, seen in self.observed.items()},
             "log_likelihood": self.log_likelihood() if log_likelihood else {},
             "posterior_predictive": self._replicates() if predictive else {},
+            "prior": {site: drawn[site] for site in self.draws if site in drawn},
+            "prior_predictive": {site: drawn[site] for site in self.observed if site in drawn},
         }
         # An export never samples more: it carries the best evidence so far, or the draws' own.
-        record = standing.of_fit(self, se=min(self._evidences, default=math.inf))
+        asked = (se for method, se in self._evidences if method == "auto")
+        record = standing.of_fit(self, se=min(asked, default=math.inf))
         attrs = {"method": self.method, "seed": self.seed, **standing.to_attrs(record)}
         return export.tree(groups, self.labels, attrs)
 

@@ -14,12 +14,11 @@ from bayeslearn.conjugate.averages import Average
 from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.conjugate.mixtures import Discrete
 from bayeslearn.errors import ModelError
-from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.marginals import Marginals
 from bayeslearn.models.regression import Parameters
 from bayeslearn.results.exact_fit import ExactFit, MixtureFit, Sampler, parameters
 from bayeslearn.results.fit import Peak
-from bayeslearn.results.regression_fit import POSTERIOR
+from bayeslearn.results.regression_fit import POSTERIOR, PRIOR
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -106,8 +105,11 @@ class PolynomialFit(MixtureFit):
         degree = Discrete(np.arange(len(self.fits)), self._weigh(self._log_evidences))
         return {"degree": degree, "sigma": self._average.sigma()}
 
-    def _estimate_evidence(self, se: float) -> Evidence:
-        return Evidence(float(log_sum(self._log_prior + self._log_evidences)), 0.0, "exact")
+    def _prior_draws(self) -> Mapping[str, np.ndarray]:
+        return {"degree": self._draw_degrees(PRIOR)[0], **super()._prior_draws()}
+
+    def _exact_evidence(self) -> float:
+        return float(log_sum(self._log_prior + self._log_evidences))
 
     @property
     def _likeliest(self) -> int:

@@ -21,9 +21,12 @@ from bayeslearn.optimize.starts import WIDER_SEARCH, search_starts
 from bayeslearn.program import description
 from bayeslearn.program.function import Function
 from bayeslearn.program.new_rows import Predictor
+from bayeslearn.program.prior_draws import prior_draws
+from bayeslearn.program.rows import take_rows
 from bayeslearn.program.sites import included
 from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Fit, Maximum, Peak
+from bayeslearn.results.loo import Block, Pointwise, row_blocks
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.threads import Workers
@@ -63,6 +66,37 @@ class ProgramFit(Fit):
         nodes = {site.name: site.pointwise for site in sites if site.pointwise}
         return self._unmasked(self.target.compute(nodes, self.chains.positions))
 
+    def _in_blocks(self, site: str) -> Pointwise:
+        positions, traced = self.chains.positions, self.target.trace.sites[site]
+        counted, terms = included(traced), traced.pointwise
+        assert terms is not None
+        places = np.cumsum(counted).reshape(counted.shape or 1) - 1
+        axis = int(np.argmax(places.shape))
+        length = places.shape[axis]
+
+        def block(rows: np.ndarray) -> Block:
+            node = take_rows(terms, axis, rows) if terms.shape else terms
+            values = self.target.compute({site: node}, positions)[site]
+            kept = np.take(counted, rows, axis).ravel()
+            values = values.reshape(*positions.shape[:2], -1)[..., kept]
+            return Block(np.take(places, rows, axis).ravel()[kept], values)
+
+        blocks = map(block, row_blocks(length, positions[..., 0].size * places.size // length))
+        shape = counted.shape if counted.all() else (int(counted.sum()),)
+        return Pointwise(shape, (each for each in blocks if each.places.size))
+
+    def _prior_draws(self, observed: bool = True) -> Mapping[str, np.ndarray]:
+        self.target.require_unchanged()
+        shape = self.chains.positions.shape[:2]
+        names = [*self.draws, *(self.observed if observed else ())]
+        rows = prior_draws(self.target, names, self._words(math.prod(shape)))
+        drawn = {name: x.reshape(shape + x.shape[1:]) for name, x in rows.items()}
+        return drawn | self._unmasked({name: drawn[name] for name in self.observed if observed})
+
+    def _words(self, count: int) -> np.ndarray:
+        """A JAX key for each of so many simulations."""
+        return self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
+
     def _replicates(self) -> Mapping[str, np.ndarray]:
         return self._unmasked({name: self.predict(site=name).draws for name in self.observed})
 
@@ -95,7 +129,7 @@ class ProgramFit(Fit):
         forwards = predictor.at_fitted_rows() if new is None else predictor.at(new)
         shape = self.chains.positions.shape[:2]
         count = math.prod(shape) if from_prior else len(next(iter(latents.values())))
-        words = self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
+        words = self._words(count)
 
         def compute(nodes: Any) -> Any:
             function = Function(forwards.inputs, nodes, target.device)
@@ -134,7 +168,7 @@ class ProgramFit(Fit):
             return find_peaks(objective, starts, self.chains.peaks)
 
     @one_blas_thread()
-    def _estimate_evidence(self, se: float) -> Evidence:
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
         positions, owners = self.chains.positions, self.target.owners
         problems = self.problems or mode_problems(self._all_peaks, positions, owners)
         # More draws would only sharpen a number that is not to be trusted.

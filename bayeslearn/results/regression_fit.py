@@ -18,6 +18,7 @@ from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.models.regression import Parameters, Regression
 from bayeslearn.results.fit import Fit, Maximum, Peak
 from bayeslearn.results.labels import Labels
+from bayeslearn.results.loo import Block, Pointwise, row_blocks
 from bayeslearn.results.observations import Observed
 from bayeslearn.results.prediction import Prediction
 
@@ -56,6 +57,10 @@ class RegressionFit(Fit):
         """Posterior draws, with leading axes (chain, draw)."""
 
     @abstractmethod
+    def _prior_sample(self) -> Parameters:
+        """The same from the prior, which is proper."""
+
+    @abstractmethod
     def _mode(self) -> Parameters: ...
 
     @cached_property
@@ -65,13 +70,27 @@ class RegressionFit(Fit):
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         return {"y": self._pointwise(self._sample)}
 
-    def _pointwise(self, at: Parameters) -> np.ndarray:
+    def _in_blocks(self, site: str) -> Pointwise:
+        shape, at = self.problem.design.y.shape, self._sample
+        blocks = row_blocks(shape[0], math.prod(at.theta.shape[:2]))
+        return Pointwise(shape, (Block(rows, self._pointwise(at, rows)) for rows in blocks))
+
+    def _prior_draws(self) -> Mapping[str, np.ndarray]:
+        self._require_proper_prior()
+        at = self._prior_sample()
+        return {**self.problem.sites(at), "y": self._simulate(at, self.problem.design.x)}
+
+    def prior_predictive(self, new: Any = None) -> Prediction:
+        self._require_proper_prior()
+        return self._drawn_prediction(self._prior_sample(), self.problem.rows(new))
+
+    def _pointwise(self, at: Parameters, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray:
         design = self.problem.design
-        linear = self._linear(at, design.x)
+        y, linear = design.y[rows], self._linear(at, design.x[rows])
         if at.sigma is None:
-            return special.log_expit((2 * design.y - 1) * linear)
+            return special.log_expit((2 * y - 1) * linear)
         sigma = at.sigma[..., None]
-        return -(((design.y - linear) / sigma) ** 2 + math.log(2 * math.pi)) / 2 - np.log(sigma)
+        return -(((y - linear) / sigma) ** 2 + math.log(2 * math.pi)) / 2 - np.log(sigma)
 
     def _linear(self, at: Parameters, rows: np.ndarray) -> np.ndarray:
         return self.problem.offset + at.theta @ self.problem.basis.features(rows).T

@@ -12,8 +12,8 @@ from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.models import bindings, exact, priors
 from bayeslearn.models.regression import Parameters
 from bayeslearn.results.exact_fit import parameters
-from bayeslearn.results.fit import Fit
 from bayeslearn.results.prediction import Prediction
+from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.results.regression_fit import RegressionFit
 
 
@@ -26,7 +26,7 @@ class SampledFit(RegressionFit):
         separated: Whether the predictors separate the classes of a binary response.
     """
 
-    run: Fit
+    run: ProgramFit
     separated: bool = False
 
     @cached_property
@@ -36,13 +36,12 @@ class SampledFit(RegressionFit):
     def predict(self, new: Any = None) -> Prediction:
         return self._drawn_prediction(self._sample, self.problem.rows(new))
 
-    def prior_predictive(self, new: Any = None) -> Prediction:
-        self._require_proper_prior()
-        return self.run.prior_predictive(bindings.arguments(self.problem, self.problem.rows(new)))
+    def _prior_sample(self) -> Parameters:
+        return bindings.parameters(self.problem, self.run._prior_draws(observed=False))
 
-    def _estimate_evidence(self, se: float) -> Evidence:
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
         # `evidence` has already judged the same improper parts under their public names.
-        return self.run.evidence(se=se, shared=list(self.run.unnormalised))
+        return self.run.evidence(se=se, method=method, shared=list(self.run.unnormalised))
 
     def _mode(self) -> Parameters:
         if posterior := exact.posterior(self.problem):

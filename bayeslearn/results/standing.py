@@ -26,14 +26,17 @@ class Scored(Protocol):
 
     def bic(self) -> float: ...
 
+    def aic(self) -> float: ...
+
 
 class Standing(NamedTuple):
-    """`evidence` takes unknown constants as 1. A NaN `bic` has its reason in `no_bic`."""
+    """`evidence` takes unknown constants as 1. `no_bic` says why `bic` and `aic` are NaN."""
 
     fingerprint: Fingerprint
     unnormalised: Mapping[str, Unnormalised]
     evidence: Evidence
     bic: float
+    aic: float
     no_bic: str
 
 
@@ -43,10 +46,10 @@ def of_fit(fit: Scored, se: float) -> Standing:
     except ModelError as refusal:
         evidence = Evidence(math.nan, math.nan, "none", (str(refusal),))
     try:
-        bic, no_bic = fit.bic(), ""
+        bic, aic, no_bic = fit.bic(), fit.aic(), ""
     except ModelError as refusal:
-        bic, no_bic = math.nan, str(refusal)
-    return Standing(fit.fingerprint, fit.unnormalised, evidence, bic, no_bic)
+        bic, aic, no_bic = math.nan, math.nan, str(refusal)
+    return Standing(fit.fingerprint, fit.unnormalised, evidence, bic, aic, no_bic)
 
 
 def to_attrs(standing: Standing) -> dict[str, str]:
@@ -68,6 +71,7 @@ def from_attrs(attrs: Mapping[Any, Any]) -> Standing | None:
         {site: Unnormalised(*part) for site, part in record["unnormalised"].items()},
         Evidence(**evidence | {"problems": tuple(evidence["problems"])}),
         record["bic"],
+        record["aic"],
         record["no_bic"],
     )
 
