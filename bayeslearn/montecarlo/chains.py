@@ -1,0 +1,266 @@
+"""Markov chains on finitely many states."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from bayeslearn.errors import DataError, ModelError, require_count
+from bayeslearn.montecarlo.conventions import Result, announced, numbers, seeded
+from bayeslearn.montecarlo.estimation import Estimate
+from bayeslearn.montecarlo.stationary import stationary_law
+
+if TYPE_CHECKING:
+    from bayeslearn.montecarlo.paths import Walker
+
+_SUM_TOLERANCE = 1e-6  # lets float32 rows pass
+_MOST_CYCLE_STEPS = 10**8
+
+
+class Path(np.ndarray):
+    """An array of states that also records its `seed`. Whatever is computed from it is plain."""
+
+    seed: int | None = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PowerIteration(Result):
+    """Where repeated steps took a law. `history` has the total change that each step made."""
+
+    law: np.ndarray
+    converged: bool
+    reason: str
+    history: np.ndarray = field(repr=False)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Cycles(Result):
+    """The reward and length of independent cycles."""
+
+    rewards: np.ndarray
+    lengths: np.ndarray
+    seed: int
+
+
+class MarkovChain:
+    """A chain on states 0 to n-1 that moves from i to j with probability `P[i, j]`.
+
+    `P` is a nested list, an array or a SciPy sparse matrix.
+    """
+
+    def __init__(self, P: Any) -> None:
+        matrix = _weights("P", P)
+        totals = matrix.sum(axis=1)
+        if len(wrong := np.flatnonzero(np.abs(totals - 1) > _SUM_TOLERANCE)):
+            transposed = np.allclose(matrix.sum(axis=0), 1)
+            raise ModelError(
+                f"Each row of P must sum to 1, but row {wrong[0]} sums to {totals[wrong[0]]:.9g}."
+                + (" Its columns do, so pass its transpose." if transposed else "")
+            )
+        self._matrix = _normalised(matrix)
+        self.size: int = matrix.shape[0]
+
+    @classmethod
+    def from_links(cls, links: Any) -> "MarkovChain":
+        """The walk that follows `links[i, j]` in proportion to its weight.
+
+        A state with no links stays where it is, and in `pagerank` it jumps.
+        """
+        weights = _weights("links", links)
+        dangling = weights.sum(axis=1) == 0
+        chain = cls(_normalised(_weights("links", weights + sparse.diags_array(1.0 * dangling))))
+        chain._dangling = dangling
+        return chain
+
+    _dangling: Any = False
+
+    def __repr__(self) -> str:
+        return f"MarkovChain({self.size} states, {self._matrix.nnz} transitions)"
+
+    def simulate(self, steps: int, start: Any = 0, *, seed: int | None = None) -> Path:
+        """A path of `steps` states. The first is `start`, or is drawn from it if it is a law."""
+        seed, rng = seeded(seed)
+        require_count("steps", steps, 1)
+        first = rng.choice(self.size, p=self._law(start)) if np.ndim(start) else self._state(start)
+        path = np.concatenate([[first], *self._walker.blocks(first, steps - 1, rng)]).view(Path)
+        path.seed = seed
+        return path
+
+    def stationary(self) -> np.ndarray:
+        """The one law with `law @ P == law`. The chain may be periodic or have transient states."""
+        return self._stationary.copy()
+
+    def power_iteration(
+        self, start: Any = None, *, tolerance: float = 1e-12, max_steps: int = 10_000
+    ) -> PowerIteration:
+        """Multiply a law, uniform by default, by P until it stops changing."""
+        require_count("max_steps", max_steps, 1)
+        law, flows, changes = self._law(start), self._matrix.T.tocsr(), []
+        for _ in range(max_steps):
+            earlier, law = law, flows @ law
+            changes.append(change := np.abs(law - earlier).sum())
+            # What is still to come is a geometric series in the ratio of the last two changes.
+            rate = change / changes[-2] if len(changes) > 1 else 1.0
+            if change <= max(tolerance * (1 - rate), 1e-15):
+                return PowerIteration(law, True, "the law stopped changing", np.array(changes))
+        period = max(map(self._period_of, self._closed_classes))
+        reason = f"the chain has period {period}" if period > 1 else "max_steps was reached"
+        announced([f"Power iteration did not converge: {reason}. Use stationary()."])
+        return PowerIteration(law, False, reason, np.array(changes))
+
+    def is_irreducible(self) -> bool:
+        """Whether every state can reach every other."""
+        return len(self._closed_classes[0]) == self.size
+
+    def period(self) -> int:
+        """The greatest common divisor of the return times in the chain's one closed class."""
+        return self._period_of(self._recurrent("period"))
+
+    def is_reversible(self, law: Any = None) -> bool:
+        """Whether detailed balance holds for `law`, which is by default the stationary one."""
+        law = self._stationary if law is None else self._law(law)
+        flows = sparse.diags_array(law) @ self._matrix
+        return bool((abs(flows - flows.T) - 1e-8 * (flows + flows.T)).max() <= 1e-300)
+
+    def pagerank(self, damping: float = 0.85, jump: Any = None) -> np.ndarray:
+        """The stationary law if each step jumps afresh with probability 1 - damping.
+
+        It lands according to the law `jump`, which is uniform by default.
+        """
+        if not 0 <= damping < 1:
+            raise ModelError(f"damping is at least 0 and below 1, not {damping!r}.")
+        # Jumps pass through one extra state, which keeps the matrix sparse.
+        follows = damping * np.broadcast_to(1.0 - self._dangling, self.size)
+        blocks = [
+            [sparse.diags_array(follows) @ self._matrix, (1 - follows)[:, None]],
+            [self._law(jump)[None], None],
+        ]
+        ranks = MarkovChain(sparse.block_array(blocks)).stationary()[:-1]
+        return ranks / ranks.sum()
+
+    def cycles(
+        self,
+        reward: Any,
+        *,
+        size: int = 10_000,
+        start: int | None = None,
+        discount: float = 1.0,
+        seed: int | None = None,
+    ) -> Cycles:
+        """`size` trips from `start`, by default the likeliest state, up to the next return.
+
+        `reward` has a number for each state. A trip's k-th state earns it times `discount ** k`.
+        """
+        seed, rng = seeded(seed)
+        require_count("size", size, 2)
+        rewards = numbers("reward", reward)
+        if rewards.shape != (self.size,) or not 0 <= discount <= 1:
+            raise ModelError(f"reward needs {self.size} numbers, and discount one from 0 to 1.")
+        start = self._regeneration(start, size)
+        totals, lengths = np.zeros(size + 1), np.zeros(size + 1, int)
+        totals[0], lengths[0], cycle = rewards[start], 1, 0
+        for states in self._walker.blocks(start, 2**62, rng):
+            returns, clock = states == start, np.arange(len(states))
+            ages = clock - np.maximum.accumulate(np.where(returns, clock, -lengths[cycle]))
+            owners = np.minimum(np.cumsum(returns), size - cycle)
+            earned = np.bincount(owners, rewards[states] * discount**ages)
+            totals[cycle : cycle + len(earned)] += earned
+            lengths[cycle : cycle + len(earned)] += np.bincount(owners)
+            if (cycle := cycle + owners[-1]) == size:
+                break
+        return Cycles(totals[:-1], lengths[:-1], seed)
+
+    def long_run_reward(self, reward: Any, **options: Any) -> Estimate:
+        """Mean reward over mean length, for `cycles(reward, **options)`, with its error."""
+        cycles = self.cycles(reward, **options)
+        value, size = cycles.rewards.sum() / cycles.lengths.sum(), len(cycles.lengths)
+        residuals = cycles.rewards - value * cycles.lengths
+        se = residuals.std(ddof=1) / cycles.lengths.mean() / np.sqrt(size)
+        return Estimate(value, se, size, "regenerative", "size was reached", cycles.seed)
+
+    @cached_property
+    def _walker(self) -> "Walker":
+        from bayeslearn.montecarlo.paths import Walker  # nothing else here needs JAX
+
+        return Walker(self._matrix)
+
+    @cached_property
+    def _closed_classes(self) -> list[np.ndarray]:
+        _, labels = csgraph.connected_components(self._matrix, connection="strong")
+        sources, targets = (labels[ends] for ends in self._matrix.nonzero())
+        states = np.flatnonzero(~np.isin(labels, sources[sources != targets]))
+        states = states[np.argsort(labels[states], kind="stable")]
+        return np.split(states, np.flatnonzero(np.diff(labels[states])) + 1)
+
+    @cached_property
+    def _stationary(self) -> np.ndarray:
+        states, law = self._recurrent("stationary law"), np.zeros(self.size)
+        law[states] = stationary_law(self._matrix[states][:, states])
+        return law
+
+    def _recurrent(self, wanted: str) -> np.ndarray:
+        if len(classes := self._closed_classes) > 1:
+            one, other = sorted(states[0] for states in classes)[:2]
+            raise ModelError(
+                f"The {wanted} is not unique: the chain is reducible, with {len(classes)} closed "
+                f"classes. States {one} and {other}, for one, never reach each other."
+            )
+        return classes[0]
+
+    def _period_of(self, states: np.ndarray) -> int:
+        within = self._matrix[states][:, states]
+        depths = csgraph.dijkstra(within, indices=0, unweighted=True).astype(int)
+        sources, targets = within.nonzero()
+        return int(np.gcd.reduce(depths[sources] + 1 - depths[targets]))
+
+    def _regeneration(self, start: int | None, size: int) -> int:
+        start = int(self._stationary.argmax()) if start is None else self._state(start)
+        if size > _MOST_CYCLE_STEPS * (share := self._stationary[start]):
+            raise ModelError(
+                f"The chain spends {share:.3g} of its time in state {start}, so {size:,} returns "
+                f"would take over {_MOST_CYCLE_STEPS:,} steps. Choose another start or fewer."
+            )
+        return start
+
+    def _state(self, state: Any) -> int:
+        require_count("start", state, 0)
+        if state >= self.size:
+            raise ModelError(f"The states are 0 to {self.size - 1}, so there is no state {state}.")
+        return int(state)
+
+    def _law(self, given: Any) -> np.ndarray:
+        if given is None:
+            return np.full(self.size, 1 / self.size)
+        if not np.ndim(given):
+            return 1.0 * (np.arange(self.size) == self._state(given))
+        law = numbers("A law", given)
+        if law.shape != (self.size,) or law.min() < 0 or abs(law.sum() - 1) > _SUM_TOLERANCE:
+            raise DataError(f"A law is {self.size} probabilities that sum to 1, not {law}.")
+        return law / law.sum()
+
+
+def _weights(name: str, given: Any) -> sparse.csr_array:
+    table = given if sparse.issparse(given) else numbers(name, given)
+    if table.ndim != 2 or table.shape[0] != table.shape[1] or not table.shape[0]:
+        raise ModelError(f"{name} must be a square matrix, not of shape {table.shape}.")
+    matrix = sparse.csr_array(table, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    if len(bad := np.flatnonzero(~np.isfinite(matrix.data) | (matrix.data < 0))):
+        row, column = np.searchsorted(matrix.indptr, bad[0], "right") - 1, matrix.indices[bad[0]]
+        raise ModelError(
+            f"{name}[{row}, {column}] is {matrix.data[bad[0]]}, but no entry may be negative, "
+            "infinite or NaN."
+        )
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _normalised(matrix: sparse.csr_array) -> sparse.csr_array:
+    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    return matrix

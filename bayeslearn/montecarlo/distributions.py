@@ -1,0 +1,184 @@
+"""One view of the distributions that users have: SciPy's, NumPyro's and their own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.errors import DataError, ModelError
+from bayeslearn.montecarlo.functions import Batched, user_code
+
+_WIDTH = 1024
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A distribution of your own, as NumPy functions of blocks with a draw in each row.
+
+    Attributes:
+        draw: `draw(rng, size)` gives `size` draws.
+        log_density: The normalised log density of each row. Proposals and their targets need it.
+        from_normal: Turns rows of independent standard normals, shaped like the draws, into draws.
+            Antithetic pairs, Sobol points and rare events need it.
+    """
+
+    draw: Callable[[np.random.Generator, int], Any]
+    log_density: Callable[[np.ndarray], Any] | None = None
+    from_normal: Callable[[np.ndarray], Any] | None = None
+
+    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        with user_code():
+            draws = np.asarray(self.draw(rng, size))
+        if draws.shape[:1] != (size,):
+            raise ModelError(f"draw(rng, {size}) must give {size} rows, not shape {draws.shape}.")
+        return draws
+
+    def example(self) -> np.ndarray:
+        return self.sample(np.random.default_rng(0), 2)[0]
+
+    def log_densities(self, draws: np.ndarray) -> np.ndarray:
+        """Independent coordinates may come apart, and are summed."""
+        if self.log_density is None:
+            raise ModelError(
+                "This needs a density, which a function that only draws does not have. Pass a "
+                "SciPy or NumPyro distribution, or Distribution(draw, log_density)."
+            )
+        with user_code():
+            return np.reshape(self.log_density(draws), (len(draws), -1)).sum(axis=1)
+
+    def transform(self, normals: np.ndarray) -> np.ndarray:
+        if self.from_normal is None:
+            raise ModelError(
+                "Antithetic pairs, Sobol points and rare events need a distribution with a "
+                "quantile function, a list of them, or a multivariate normal."
+            )
+        with user_code():
+            return np.asarray(self.from_normal(normals))
+
+
+def as_distribution(given: Any) -> Distribution:
+    if isinstance(given, Distribution):
+        return given
+    if isinstance(given, list | tuple) and given:
+        return _independent([as_distribution(part) for part in given])
+    if hasattr(given, "log_prob"):
+        return _from_numpyro(given)
+    if hasattr(given, "ppf") or hasattr(given, "iccdf"):
+        return _from_scipy(given)
+    if hasattr(given, "rvs"):
+        return _from_scipy_multivariate(given)
+    if callable(given):
+        return Distribution(given)
+    raise ModelError(
+        "A distribution is one of SciPy's or NumPyro's, a list of independent ones, or a function "
+        f"draw(rng, size), not {given!r}."
+    )
+
+
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """The Cholesky factor, or another square root if the matrix is singular."""
+    scale = np.sqrt(np.abs(np.diag(covariance)))
+    scale[scale == 0] = 1
+    correlation = covariance / np.outer(scale, scale)
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-8):
+        raise DataError("The covariance matrix is not symmetric.")
+    try:
+        return np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        variances, axes = np.linalg.eigh(correlation)
+    if variances[0] < -1e-10 * len(variances):
+        raise DataError("The covariance matrix is not positive semidefinite.")
+    return scale[:, None] * axes * np.sqrt(np.where(variances > 1e-14, variances, 0))
+
+
+def _independent(parts: Sequence[Distribution]) -> Distribution:
+    def pairs(block: np.ndarray) -> Any:
+        return zip(parts, np.moveaxis(block, 1, 0), strict=True)
+
+    return Distribution(
+        lambda rng, size: np.stack([part.sample(rng, size) for part in parts], axis=1),
+        lambda draws: sum(part.log_densities(column) for part, column in pairs(draws)),
+        lambda normals: np.stack([part.transform(column) for part, column in pairs(normals)], 1),
+    )
+
+
+def _from_scipy(given: Any) -> Distribution:
+    classic = hasattr(given, "ppf")
+    lower, upper = (given.ppf, given.isf) if classic else (given.icdf, given.iccdf)
+    shape = np.shape(given.support()[0])
+
+    def draw(rng: np.random.Generator, size: int) -> np.ndarray:
+        if classic:
+            return given.rvs(size=(size, *shape), random_state=rng)
+        return given.sample(size, rng=rng)
+
+    def from_normal(normals: np.ndarray) -> np.ndarray:
+        tail = special.ndtr(-np.abs(normals))  # 1 - tail would round to 1 far out
+        return np.where(normals < 0, lower(tail), upper(tail))
+
+    discrete = hasattr(given, "logpmf") and (classic or np.all(given.pmf(given.median()) > 0))
+    discrete = discrete and not hasattr(getattr(given, "dist", None), "pdf")
+    return Distribution(draw, given.logpmf if discrete else given.logpdf, from_normal)
+
+
+def _from_scipy_multivariate(given: Any) -> Distribution:
+    def draw(rng: np.random.Generator, size: int) -> np.ndarray:
+        return given.rvs(size=max(size, 2), random_state=rng)[:size]  # SciPy squeezes one draw
+
+    log_density = getattr(given, "logpdf", None) or getattr(given, "logpmf", None)
+    kind = type(given).__name__
+    if kind.startswith(("dirichlet_frozen", "wishart", "invwishart")):  # draws on the last axis
+        return Distribution(draw, lambda draws: given.logpdf(np.moveaxis(draws, 0, -1)))
+    if not kind.startswith("multivariate_normal"):
+        return Distribution(draw, log_density)
+    root = covariance_root(given.cov)
+    return Distribution(
+        draw, log_density, lambda z: (given.mean + z.reshape(len(z), -1) @ root.T).reshape(z.shape)
+    )
+
+
+def _from_numpyro(given: Any) -> Distribution:
+    import jax
+    import jax.numpy as jnp
+
+    point = np.zeros(given.shape())
+
+    def sample(words: Any) -> Any:
+        return given.sample(jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+    def log_density(x: Any) -> Any:
+        inside = given.support(x)
+        return jnp.where(inside, given.log_prob(jnp.asarray(x)), -jnp.inf)
+
+    def from_normal(z: Any) -> Any:
+        base = (
+            getattr(given, "base_dist", given)
+            if hasattr(given, "reinterpreted_batch_ndims")
+            else given
+        )
+        if type(base).__name__ == "Normal":
+            return base.loc + base.scale * jnp.asarray(z)
+        if type(base).__name__ == "MultivariateNormal":
+            return base.loc + jnp.matvec(base.scale_tril, z)
+        try:
+            return base.icdf(jnp.minimum(jax.scipy.special.ndtr(z), 1 - 2**-53))
+        except (NotImplementedError, ImportError) as error:
+            raise ModelError(
+                f"NumPyro has no quantile function for {type(base).__name__}. Pass SciPy's."
+            ) from error
+
+    @cache
+    def batched(function: Callable[[Any], Any]) -> Batched:
+        return Batched(function, np.zeros(2, np.uint32) if function is sample else point)
+
+    def draw(rng: np.random.Generator, size: int) -> np.ndarray:
+        return batched(sample)(rng.integers(2**32, size=(size, 2), dtype=np.uint32), width=_WIDTH)
+
+    return Distribution(
+        draw,
+        lambda draws: batched(log_density)(draws.astype(float), width=_WIDTH),
+        lambda normals: batched(from_normal)(normals, width=_WIDTH),
+    )

@@ -1,0 +1,261 @@
+"""Random variables, vectors and sequences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from bayeslearn.errors import DataError, ModelError, require_count
+from bayeslearn.montecarlo.conventions import Result, box, numbers, seeded
+from bayeslearn.montecarlo.distributions import as_distribution, covariance_root
+from bayeslearn.montecarlo.functions import Batched
+
+_WIDTH = 4096
+_MOST_PROPOSALS = 10**9
+_FRUITLESS_PROPOSALS = 2**20
+_SIGN_BIT = np.int64(-(2**63))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Draws(Result):
+    """Random draws, one a row. NumPy functions take this as they would take `.draws`.
+
+    Attributes:
+        efficiency: The share of proposals accepted, for acceptance-rejection.
+    """
+
+    draws: np.ndarray
+    seed: int
+    efficiency: float | None = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.draws, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.draws[index]
+
+
+def inverse_transform(
+    *,
+    size: int,
+    quantile: Any = None,
+    cdf: Any = None,
+    bounds: Any = (-np.inf, np.inf),
+    probabilities: Any = None,
+    values: Any = None,
+    seed: int | None = None,
+) -> Draws:
+    """Draws from a `quantile` function, from a `cdf` alone, or from a table of `probabilities`.
+
+    A cdf may have jumps and flat stretches, and is only called within `bounds`. The table's draws
+    are `values`, or 0, 1, 2 and so on.
+    """
+    seed, rng = seeded(seed)
+    require_count("size", size, 1)
+    if sum(given is not None for given in (quantile, cdf, probabilities)) != 1:
+        raise ModelError("Give exactly one of quantile, cdf and probabilities.")
+    uniforms = (rng.integers(2**52, size=size) + 0.5) / 2**52  # never 0 or 1
+    if probabilities is not None:
+        return Draws(_looked_up(probabilities, values, uniforms), seed)
+    if cdf is not None:
+        return Draws(_inverted(cdf, bounds, uniforms), seed)
+    draws = Batched(quantile, uniforms[0], name="quantile")(uniforms, width=_WIDTH)
+    if np.isnan(draws).any():
+        raise ModelError("quantile gave NaN for a probability between 0 and 1.")
+    return Draws(draws, seed)
+
+
+def accept_reject(
+    density: Any,
+    proposal: Any,
+    bound: float,
+    *,
+    size: int,
+    log: bool = False,
+    seed: int | None = None,
+) -> Draws:
+    """Draws from `density`, which need not be normalised, given density <= bound * proposal.
+
+    With `log=True`, `density` and `bound` are both logarithms. A proposed point that breaks the
+    bound raises a ModelError, since the draws would have another distribution.
+    """
+    seed, rng = seeded(seed)
+    require_count("size", size, 1)
+    if not (-np.inf if log else 0) < bound < np.inf:
+        raise ModelError(f"bound must be finite, and positive unless log=True, not {bound!r}.")
+    source = as_distribution(proposal)
+    target = Batched(density, source.example(), name="density")
+    kept: list[np.ndarray] = []
+    accepted = proposed = 0
+    while accepted < size:
+        needed = (size - accepted) * (proposed + 1) / (accepted + 1)
+        if needed > _MOST_PROPOSALS or (proposed > _FRUITLESS_PROPOSALS and not accepted):
+            raise ModelError(
+                f"Only {accepted} of {proposed:,} proposals were accepted. Lower the bound, or "
+                "choose a proposal that is closer to the density."
+            )
+        draws = source.sample(rng, int(np.clip(1.05 * needed, _WIDTH, 2**16)))
+        heights = target.scalars(draws, width=_WIDTH)
+        with np.errstate(all="ignore"):
+            ratios = (heights if log else np.log(heights)) - source.log_densities(draws)
+            excess = ratios - (bound if log else np.log(bound))
+            if np.isnan(excess[worst := excess.argmax()]):
+                raise ModelError(f"density is NaN or negative at {draws[worst]}.")
+            if excess[worst] > 1e-9:
+                raise ModelError(
+                    f"The bound {bound:.6g} is violated: at {draws[worst]} it would have to be "
+                    f"{ratios[worst] if log else np.exp(ratios[worst]):.6g} or more."
+                )
+        kept.append(draws[-rng.standard_exponential(len(draws)) < excess])
+        accepted, proposed = accepted + len(kept[-1]), proposed + len(draws)
+    return Draws(np.concatenate(kept)[:size], seed, accepted / proposed)
+
+
+def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = None) -> Draws:
+    """Normal vectors, by Cholesky. The covariance may be singular."""
+    seed, rng = seeded(seed)
+    require_count("size", size, 1)
+    mean, covariance = numbers("mean", mean), numbers("covariance", covariance)
+    if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
+        raise DataError(
+            f"mean is a vector and covariance a square matrix to match, but their shapes are "
+            f"{mean.shape} and {covariance.shape}."
+        )
+    return Draws(
+        mean + rng.standard_normal((size, len(mean))) @ covariance_root(covariance).T, seed
+    )
+
+
+def gaussian_sequence(
+    autocovariance: Any, *, size: int | None = None, seed: int | None = None
+) -> Draws:
+    """A stationary normal sequence of mean 0, or `size` of them, from covariances at lags 0 to n-1.
+
+    Circulant embedding (Davies and Harte 1987) takes O(n log n). Where the circulant is no
+    covariance matrix, the Durbin-Levinson recursion takes O(n^2).
+    """
+    seed, rng = seeded(seed)
+    require_count("size", count := 1 if size is None else size, 1)
+    lags = numbers("autocovariance", autocovariance)
+    if lags.ndim != 1 or lags[0] <= 0:
+        raise DataError("autocovariance is a vector that starts with a positive variance.")
+    circle = np.concatenate([lags, lags[-2:0:-1]])
+    spectrum = fft.rfft(circle).real
+    if spectrum.min() >= -1e-11 * lags[0]:
+        white = fft.rfft(rng.standard_normal((count, len(circle))))
+        paths = fft.irfft(white * np.sqrt(np.maximum(spectrum, 0)), len(circle))[:, : len(lags)]
+    else:
+        paths = _durbin_levinson(lags, rng.standard_normal((len(lags), count))).T
+    return Draws(paths[0] if size is None else paths, seed)
+
+
+def box_muller(*, size: int, seed: int | None = None) -> Draws:
+    """Standard normals from pairs of uniforms (Box and Muller 1958). NumPy's own are faster."""
+    seed, rng = seeded(seed)
+    require_count("size", size, 1)
+    u, v = rng.random((2, -(-size // 2)))
+    pairs = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * v)
+    return Draws(pairs.view(float)[:size], seed)
+
+
+def multiple_recursive(
+    *,
+    size: int,
+    multipliers: Sequence[int] = (107374182, 0, 0, 0, 104480),
+    modulus: int = 2**31 - 1,
+    state: Sequence[int] | None = None,
+    seed: int | None = None,
+) -> Draws:
+    """Uniforms x[t] / m from x[t] = (a[0] x[t-1] + ... + a[k-1] x[t-k]) mod m, for teaching.
+
+    `state` is the last k values, oldest first. The default multipliers are those of L'Ecuyer,
+    Blouin and Couture (1993).
+    """
+    seed, rng = seeded(seed)
+    require_count("size", size, 1)
+    require_count("modulus", modulus, 2)
+    order = len(multipliers)
+    first = rng.integers(1, min(modulus, 2**63), order) if state is None else state
+    values = [int(value) % modulus for value in first]
+    if len(values) != order or not any(values):
+        raise ModelError(f"state is {order} whole numbers that are not all 0 modulo {modulus}.")
+    for _ in range(size):
+        values.append(sum(int(a) * values[-k] for k, a in enumerate(multipliers, 1)) % modulus)
+    return Draws(np.array(values[order:], float) / modulus, seed)
+
+
+def _looked_up(probabilities: Any, values: Any, uniforms: np.ndarray) -> np.ndarray:
+    chances = numbers("probabilities", probabilities)
+    if chances.ndim != 1 or chances.min() < 0 or abs(chances.sum() - 1) > 1e-6:
+        raise DataError(
+            f"probabilities is a vector with no negative entry that sums to 1. This one has shape "
+            f"{chances.shape}, least entry {chances.min():.6g} and sum {chances.sum():.9g}."
+        )
+    values = np.arange(len(chances)) if values is None else np.asarray(values)
+    if len(values) != len(chances):
+        raise DataError(f"There are {len(values)} values for {len(chances)} probabilities.")
+    edges = np.cumsum(chances)
+    return values[np.searchsorted(edges / edges[-1], uniforms)]
+
+
+def _inverted(cdf: Any, bounds: Any, uniforms: np.ndarray) -> np.ndarray:
+    """The least float x with cdf(x) >= u, by bisection over the floats in their order."""
+    low, high = map(float, box(bounds))
+    centre = float(np.clip(0.0, low, high))
+    batched = Batched(cdf, np.clip(centre + 0.5, low, high), name="cdf")
+
+    def heights(x: Any) -> np.ndarray:
+        values = batched.scalars(x := np.atleast_1d(x), width=_WIDTH)
+        if len(bad := np.flatnonzero(~(np.abs(values - 0.5) <= 0.5 + 1e-9))):
+            raise ModelError(
+                f"cdf({x[bad[0]]:.6g}) is {values[bad[0]]:.6g}, which is no probability. If its "
+                "formula holds only on the support, pass that as bounds=(low, high)."
+            )
+        return values
+
+    def bracket(limit: float, direction: int, target: float) -> float:
+        for power in range(-1, 1023):
+            x = float(np.clip(centre + direction * 2.0**power, low, high))
+            if x == limit and direction < 0:  # the lower bound may carry an atom
+                return np.nextafter(x, -np.inf)
+            if direction * (heights(x)[0] - target) >= 0:
+                return x
+            if x == limit:
+                break
+        raise ModelError(f"cdf must rise from 0 to 1, but it is {heights(x)[0]:.6g} at {x:.6g}.")
+
+    ends = np.array([bracket(low, -1, uniforms.min() / 2), bracket(high, 1, uniforms.max())])
+    below, above = (np.full(len(uniforms), rank) for rank in _reordered(ends.view(np.int64)))
+    while np.any(below + 1 < above):
+        middle = np.maximum(below // 2 + above // 2 + (below & above & 1), below + 1)
+        x = _reordered(middle).view(float)
+        reached = heights(x) >= uniforms
+        below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+    draws = _reordered(above).view(float)
+    if np.any(np.diff(heights(np.linspace(max(ends[0], draws.min()), ends[1], 257))) < -1e-9):
+        raise ModelError("cdf must never fall, but it does. Is it a density?")
+    return draws
+
+
+def _reordered(bits: np.ndarray) -> np.ndarray:
+    """Between a float's bits and an integer that sorts as the float does, either way."""
+    return np.where(bits < 0, _SIGN_BIT - bits, bits)
+
+
+def _durbin_levinson(lags: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    # A trace of white noise keeps the recursion stable when the sequence is perfectly predictable.
+    variance, slopes, paths = lags[0] * (1 + 1e-8), np.empty(0), np.empty_like(noise)
+    for step in range(len(lags)):
+        if step:
+            partial = (lags[step] - slopes @ lags[1:step]) / variance
+            slopes = np.append(partial, slopes - partial * slopes[::-1])  # oldest value first
+            variance *= 1 - partial**2
+        if not variance > 0:
+            raise DataError(f"No stationary sequence has these covariances up to lag {step}.")
+        paths[step] = slopes @ paths[:step] + np.sqrt(variance) * noise[step]
+    return paths

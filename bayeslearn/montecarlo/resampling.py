@@ -1,0 +1,220 @@
+"""The bootstrap (Efron 1979)."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.errors import DataError, ModelError, require_count
+from bayeslearn.montecarlo.conventions import Result, announced, require_choice, seeded, tails
+from bayeslearn.montecarlo.functions import Batched, user_code, vectorized
+
+type Rows = Sequence[np.ndarray]
+"""For each sample, row numbers shaped (resample, row)."""
+
+_INTERVALS = ("bca", "percentile", "normal")
+_VALUES_PER_BLOCK = 2**18
+_JACKKNIFE_GROUPS = 1000
+_MOST_UNDEFINED = 0.05
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap(Result):
+    """A statistic and its bootstrap errors, each with the statistic's shape.
+
+    Attributes:
+        value: The statistic of the data themselves.
+        mse: The mean squared distance of the replicates from `value`.
+        replicates: The statistic of each resample, one a row.
+        acceleration: BCa's correction for skewness, from the jackknife.
+    """
+
+    value: Any
+    se: Any
+    bias: Any
+    mse: Any
+    seed: int
+    problems: tuple[str, ...]
+    replicates: np.ndarray = field(repr=False)
+    acceleration: Any = field(repr=False)
+
+    def interval(self, level: float = 0.95, method: str = "bca") -> np.ndarray:
+        """The lower and upper limits, on the first axis: "bca", "percentile" or "normal"."""
+        require_choice("method", method, _INTERVALS)
+        ends = tails(level).reshape(2, *[1] * np.ndim(self.value))
+        if method == "normal":
+            return self.value + self.se * special.ndtri(ends)
+        if method == "bca":
+            ends = self._corrected(ends)
+        ordered = np.sort(self.replicates, axis=0)
+        ranks = np.broadcast_to(ends * (len(ordered) - 1), (2, *np.shape(self.value)))
+        below, above = (
+            np.take_along_axis(ordered, rounded(ranks).astype(int), axis=0)
+            for rounded in (np.floor, np.ceil)
+        )
+        return below + (above - below) * (ranks % 1)
+
+    def _corrected(self, ends: np.ndarray) -> np.ndarray:
+        """Efron's (1987) levels, with a tie counted as half below."""
+        share = np.mean(np.sign(self.value - self.replicates) + 1, axis=0) / 2
+        if np.any((share == 0) | (share == 1) | np.isnan(self.acceleration)):
+            raise DataError(
+                "BCa is undefined: every replicate lies on one side of the value, or the "
+                "statistic fails when a row is left out. Use method='percentile' or 'normal'."
+            )
+        shifted = special.ndtri(share) + special.ndtri(ends)
+        stretch = np.maximum(1 - self.acceleration * shifted, 1e-12)
+        return special.ndtr(special.ndtri(share) + shifted / stretch)
+
+
+def bootstrap(
+    data: Any,
+    statistic: Callable[..., Any],
+    *,
+    resamples: int = 9999,
+    paired: bool = True,
+    seed: int | None = None,
+) -> Bootstrap:
+    """Resample the rows of `data` to see how `statistic` varies.
+
+    Args:
+        data: An array, Series or DataFrame, or a tuple of them that become separate arguments.
+        statistic: A JAX, NumPy or pandas function that gives a number or an array.
+        paired: The members of a tuple share their rows, as a ratio needs. If False they are
+            independent samples, which may differ in length.
+    """
+    seed, rng = seeded(seed)
+    require_count("resamples", resamples, 2)
+    samples = _samples(data, paired)
+    lengths = [len(sample) for sample in (samples[:1] if paired else samples)]
+    block = max(_VALUES_PER_BLOCK // sum(sample.size for sample in samples), 1)
+    evaluate = _Statistic(statistic, samples, min(block, 256))
+    value = evaluate([np.arange(length)[None] for length in lengths])[0]
+    if not np.isfinite(value).all():
+        raise DataError(f"The statistic of the data is {value}. Do they have missing values?")
+    replicates = np.concatenate(
+        [
+            evaluate([rng.integers(length, size=(len(part), length)) for length in lengths])
+            for part in _parts(resamples, block)
+        ]
+    )
+    replicates, problems = _defined(replicates)
+    errors = replicates - value
+    if np.any(np.mean(errors == 0, axis=0) > 0.6) and errors.any():
+        problems.append(
+            "Most resamples give exactly the data's value, as for a maximum or heavily tied "
+            "data. The bootstrap understates the error of such a statistic."
+        )
+    acceleration = _acceleration(evaluate, lengths, block, rng)
+    se, bias, mse = errors.std(axis=0, ddof=1), errors.mean(axis=0), np.mean(errors**2, axis=0)
+    return Bootstrap(value, se, bias, mse, seed, announced(problems), replicates, acceleration)
+
+
+class _Statistic:
+    """The statistic of many selections of rows, by the fastest way that it allows."""
+
+    def __init__(self, function: Any, samples: Sequence[Any], width: int) -> None:
+        if not callable(function):
+            raise ModelError(f"statistic must be a function, not {function!r}.")
+        self._samples, self._width, self._function = samples, width, function
+        self._are_numbers = all(
+            isinstance(sample, np.ndarray) and sample.dtype.kind in "biuf" for sample in samples
+        )
+        if self._are_numbers and all(sample.ndim == 1 for sample in samples):
+            self._function = _along_last_axis(function, samples)
+        self._by_lengths: dict[tuple[int, ...], Batched] = {}
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        rows = list(rows) * (len(self._samples) // len(rows))
+        if self._are_numbers:
+            blocks = [sample[picks] for sample, picks in zip(self._samples, rows, strict=True)]
+            if (key := tuple(block.shape[1] for block in blocks)) not in self._by_lengths:
+                examples = (block[0] for block in blocks)
+                self._by_lengths[key] = Batched(self._function, *examples, name="statistic")
+            return self._by_lengths[key](*blocks, width=self._width)
+        each = vectorized(lambda *blocks: list(map(self._of_tables, *blocks)))
+        return Batched(each, *rows, name="statistic")(*rows)
+
+    def _of_tables(self, *rows: np.ndarray) -> Any:
+        # Repeated labels would multiply rows wherever pandas aligns two columns.
+        taken = (
+            sample.take(picks).reset_index(drop=True) if hasattr(sample, "iloc") else sample[picks]
+            for sample, picks in zip(self._samples, rows, strict=True)
+        )
+        return self._function(*taken)
+
+
+def _along_last_axis(function: Any, samples: Sequence[np.ndarray]) -> Any:
+    """A function with an `axis`, such as `np.median`, takes a whole block of resamples."""
+    try:
+        inspect.signature(function).parameters["axis"]
+    except (KeyError, TypeError, ValueError):
+        return function
+    with user_code():
+        single = np.shape(function(*(sample.copy() for sample in samples), axis=-1))
+    if single:  # with several values, their axis could come first or last
+        return lambda *resample: function(*resample, axis=-1)
+    return vectorized(lambda *blocks: function(*blocks, axis=-1))
+
+
+def _samples(data: Any, paired: bool) -> list[Any]:
+    several = isinstance(data, tuple) and all(np.ndim(part) for part in data)
+    samples = [_sample(part) for part in (data if several and data else [data])]
+    if paired and len(lengths := {len(sample) for sample in samples}) > 1:
+        raise DataError(
+            f"Paired samples must be equally long, not {sorted(lengths)}. For independent "
+            "samples pass paired=False."
+        )
+    return samples
+
+
+def _sample(given: Any) -> Any:
+    if np.ma.is_masked(given):
+        raise DataError("The data have masked values. Drop them, or fill them with NaN.")
+    try:
+        sample = given if hasattr(given, "iloc") else np.asarray(given)
+    except ValueError as error:
+        raise DataError("The rows of data differ in length. Pass samples as a tuple.") from error
+    if sample.ndim == 0 or len(sample) < 2 or not sample.size:
+        raise DataError("data is an array or table of at least 2 rows, or a tuple of them.")
+    is_narrow = isinstance(sample, np.ndarray) and sample.dtype.kind == "f"
+    return sample.astype(float) if is_narrow else sample
+
+
+def _parts(count: int, block: int) -> Iterator[np.ndarray]:
+    return (np.arange(first, min(first + block, count)) for first in range(0, count, block))
+
+
+def _defined(replicates: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    defined = np.isfinite(replicates).reshape(len(replicates), -1).all(axis=1)
+    report = f"The statistic is NaN or infinite for {np.sum(~defined)} of {len(defined)} resamples"
+    if np.mean(~defined) > _MOST_UNDEFINED:
+        raise DataError(f"{report}. The data are too few, or too tied, for it.")
+    return replicates[defined], [] if defined.all() else [f"{report}, which were left out."]
+
+
+def _acceleration(
+    evaluate: _Statistic, lengths: Sequence[int], block: int, rng: np.random.Generator
+) -> Any:
+    """A sixth of the skewness of the jackknife's influence values.
+
+    A long sample leaves out random groups of rows, which gives the same skewness for less work.
+    """
+    influences = []
+    for index, length in enumerate(lengths):
+        group = -(-length // _JACKKNIFE_GROUPS)
+        order = np.tile(rng.permutation(length), 3)
+        values = []
+        for part in _parts(-(-length // group), block):
+            rows = [np.broadcast_to(np.arange(n), (len(part), n)) for n in lengths]
+            rows[index] = order[(part[:, None] + 1) * group + np.arange(length - group)]
+            values.append(evaluate(rows))
+        left_out = np.concatenate(values)
+        with np.errstate(invalid="ignore"):
+            influences.append((left_out.mean(axis=0) - left_out) * (1 - group / length))
+    pooled = np.concatenate(influences)
+    pooled = pooled / np.maximum(np.abs(pooled).max(axis=0), 1e-300)
+    return np.sum(pooled**3, axis=0) / 6 / np.maximum(np.sum(pooled**2, axis=0), 1) ** 1.5

@@ -1,0 +1,1 @@
+"""Global minimisation by populations of random points."""

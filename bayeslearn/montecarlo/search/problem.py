@@ -1,0 +1,193 @@
+"""An objective with its bounds and constraints, as a function on the unit cube."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayeslearn.errors import ModelError
+from bayeslearn.montecarlo.conventions import box, numbers
+from bayeslearn.montecarlo.distributions import as_distribution
+from bayeslearn.montecarlo.functions import Batched, vectorized
+
+_EQUALITY_TOLERANCE = 1e-8
+_STIFFNESS = 300
+_MOST_TRIES = 2**18
+
+
+class Constraint(NamedTuple):
+    """low <= function(x) <= high."""
+
+    function: Batched
+    low: Any
+    high: Any
+
+
+class Measures(NamedTuple):
+    values: np.ndarray  # (point,), infinite where anything is undefined
+    excess: np.ndarray  # (point, inequality), at most 0 where it holds
+    gaps: np.ndarray  # (point, equality), 0 where it holds
+
+
+class Problem:
+    """Evaluates positions in the unit cube, and remembers the best feasible one.
+
+    Attributes:
+        width: The number of points that compiled code takes at once.
+        weight: The penalty for each typical violation of a constraint.
+        leeway: How far below the minimum a smooth penalty may leave a point that is to be polished.
+    """
+
+    def __init__(
+        self,
+        f: Any,
+        bounds: Any,
+        constraints: Any,
+        integer: Any,
+        noise: Any,
+        rng: np.random.Generator,
+    ) -> None:
+        low, high = box(bounds)
+        if not np.isfinite(high - low).all():
+            raise ModelError("The search needs finite bounds. Give a box that holds the minimum.")
+        self.shape, self.size, self.rng = low.shape, low.size, rng
+        if np.shape(integer) not in ((), self.shape):
+            raise ModelError(f"integer is True, False, or one of them for each of {low.size}.")
+        self.integer = np.broadcast_to(np.asarray(integer, bool), self.shape).ravel()
+        self._low = np.where(self.integer, np.ceil(low.ravel()), low.ravel())
+        self._high = np.where(self.integer, np.floor(high.ravel()), high.ravel())
+        if np.any(self._low > self._high):
+            raise ModelError("An integer variable has no whole number between its bounds.")
+        self._span = self._high - self._low + self.integer
+        self._has_integers = self.integer.any()
+        self.is_binary = bool(np.all(self.integer & (self._span <= 2)))
+        example = self.points(np.full((1, self.size), 0.618))[0]
+        self._noise = None if noise is None else as_distribution(noise)
+        self._f = Batched(f, example, *([self._noise.example()] if self._noise else []))
+        listed = constraints if isinstance(constraints, list | tuple) else [constraints]
+        self.constraints = [_constraint(one, example) for one in listed if one is not None]
+        self.width, self.weight, self.spread, self.leeway = 256, 0.0, 1.0, 0.0
+        self.units: Any = 1.0
+        self.evaluations, self.best_value, self.best = 0, np.inf, np.full(self.size, np.nan)
+
+    def points(self, positions: np.ndarray) -> np.ndarray:
+        points = self._low + positions * self._span
+        if self._has_integers:
+            points = np.where(self.integer, np.floor(points), points)
+        return np.minimum(points, self._high).reshape(-1, *self.shape)
+
+    def position_of(self, start: Any) -> np.ndarray:
+        point = numbers("start", start).ravel()
+        if point.size != self.size or np.any((point < self._low) | (point > self._high)):
+            raise ModelError(f"start must be {self.size} numbers within the bounds.")
+        return (point - self._low + self.integer / 2) / np.where(self._span > 0, self._span, 1)
+
+    def measure(self, positions: np.ndarray, width: int | None = None) -> Measures:
+        """The objective and the constraints at each row."""
+        points, width = self.points(positions), width or self.width
+        noise = [self._noise.sample(self.rng, len(points))] if self._noise else []
+        values = self._f.scalars(points, *noise, width=width)
+        self.evaluations += len(points)
+        values[~np.isfinite(values)] = np.inf
+        excess = gaps = np.empty((len(points), 0))
+        for function, *limits in self.constraints:
+            found = function(points, width=width).reshape(len(points), -1)
+            values[np.isnan(found).any(axis=1)] = np.inf
+            found = np.clip(np.nan_to_num(found), -1e100, 1e100)
+            low, high = (np.broadcast_to(limit, found.shape[1]) for limit in limits)
+            below, above = (low < high) & np.isfinite(low), (low < high) & np.isfinite(high)
+            excess = np.hstack([excess, (low - found)[:, below], (found - high)[:, above]])
+            gaps = np.hstack([gaps, (found - low)[:, low == high]])
+        measures = Measures(values, excess, gaps)
+        allowed = np.where(self.holds(measures), values, np.inf) if self.constraints else values
+        if allowed[winner := allowed.argmin()] < self.best_value:
+            self.best_value, self.best = allowed[winner], positions[winner].copy()
+        return measures
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        """The penalised objective, for positions along the last axis."""
+        measures = self.measure(positions.reshape(-1, self.size))
+        return self._penalised(measures).reshape(positions.shape[:-1])
+
+    def holds(self, measures: Measures) -> np.ndarray:
+        equal = np.abs(measures.gaps) <= _EQUALITY_TOLERANCE
+        return np.all(measures.excess <= 0, axis=1) & equal.all(axis=1)
+
+    def is_noisy(self) -> bool:
+        """Whether the objective takes noise, or gives different values at the same points."""
+        if self._noise or self._f.is_compiled:
+            return self._noise is not None
+        positions = self.rng.random((32, self.size))
+        first, second = (self.measure(positions).values for _ in range(2))
+        return not np.allclose(first, second, rtol=1e-10, atol=0)
+
+    def scatter(self, count: int, start: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """`count` positions where the objective is defined, and their penalised values."""
+        positions = self.rng.random((count, self.size))
+        if start is not None:
+            positions[0] = start
+        measures = self.measure(positions)
+        if not np.isfinite(measures.values).all():
+            positions = self._defined(positions[np.isfinite(measures.values)], count)
+            measures = self.measure(positions)
+        if not self.weight:
+            self._calibrate(measures)
+        return positions, self._penalised(measures)
+
+    def _defined(self, found: np.ndarray, count: int) -> np.ndarray:
+        """More positions with finite values, from boxes of all sizes about those already found.
+
+        Until there is one, the boxes lie about the origin and the centre.
+        """
+        origin = np.clip(-self._low / np.where(self._span > 0, self._span, 1), 0, 1)
+        guesses = np.stack([origin, np.full(self.size, 0.5)])
+        for _ in range(0, max(_MOST_TRIES, 20 * count), count):
+            if len(found) >= count:
+                break
+            centres = self.rng.choice(found if len(found) else guesses, count)
+            reach = 10 ** (-4 * self.rng.random((count, 1)) ** 3)
+            tries = centres + reach * (self.rng.random(centres.shape) - centres)
+            found = np.vstack([found, tries[np.isfinite(self.measure(tries).values)]])
+        if not len(found):
+            raise ModelError(
+                f"f was NaN or infinite at all {self.evaluations:,} points tried. Narrow the "
+                "bounds, pass a feasible start=, or state the region in constraints=."
+            )
+        return self.rng.permutation(np.resize(found, (count, self.size)))
+
+    def _calibrate(self, measures: Measures) -> None:
+        """Learn the units of the objective and of each constraint from a first sample."""
+        self.spread = _typical_spread(measures.values[np.isfinite(measures.values)])
+        columns = np.hstack([measures.excess, measures.gaps]).T
+        self.units = np.array([_typical_spread(column) for column in columns])
+        self.weight = 4 * self.spread
+        if measures.gaps.size and not self.integer.all():
+            self.leeway = self.spread / _STIFFNESS
+
+    def _penalised(self, measures: Measures) -> np.ndarray:
+        if not self.constraints:
+            return measures.values
+        excess, gaps = np.hsplit(np.hstack(measures[1:]) / self.units, [measures.excess.shape[1]])
+        # A kink along an equality would be a ridge too sharp to follow, so its penalty is smooth.
+        penalties = np.maximum(excess, 0).sum(axis=1) + _STIFFNESS * np.sum(gaps**2, axis=1)
+        return measures.values + self.weight * penalties
+
+
+def _typical_spread(values: np.ndarray) -> float:
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] - ordered[0] or ordered[-1] - ordered[0] or 1.0)
+
+
+def _constraint(given: Any, example: np.ndarray) -> Constraint:
+    if isinstance(given, Mapping) and given.get("type") in ("eq", "ineq") and "fun" in given:
+        extra = given.get("args", ())
+        function = (lambda x: given["fun"](x, *extra)) if extra else given["fun"]
+        low, high = 0.0, 0.0 if given["type"] == "eq" else np.inf
+    elif hasattr(given, "A"):
+        function = vectorized(lambda points: points.reshape(len(points), -1) @ given.A.T)
+        low, high = given.lb, given.ub
+    elif hasattr(given, "fun"):
+        function, low, high = given.fun, given.lb, given.ub
+    else:
+        function, low, high = given, -np.inf, 0.0
+    return Constraint(Batched(function, example, name="A constraint"), low, high)

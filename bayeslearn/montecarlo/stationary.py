@@ -1,0 +1,85 @@
+"""The stationary law of an irreducible chain."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from bayeslearn.errors import ModelError
+
+_ALWAYS_DENSE, _AT_WORST_DENSE = 1000, 5000
+_PANEL = 64
+_SWEEPS = 500
+
+
+def stationary_law(matrix: sparse.csr_array) -> np.ndarray:
+    size = matrix.shape[0]
+    if size <= _ALWAYS_DENSE:
+        return _censored(matrix.toarray())
+    law, settled = _iterated(matrix)
+    if settled:
+        return law
+    if matrix.nnz < size**2 / 20 and (solved := _solved(matrix, int(law.argmax()))) is not None:
+        return solved
+    if size <= _AT_WORST_DENSE or matrix.nnz >= size**2 / 20:
+        return _censored(matrix.toarray())
+    raise ModelError(
+        "Parts of this chain reach each other so rarely that float64 cannot weigh them in a "
+        f"sparse solve. Up to {_AT_WORST_DENSE:,} states, a dense one can."
+    )
+
+
+def _censored(table: np.ndarray) -> np.ndarray:
+    """Grassmann, Taksar and Heyman's (1985) elimination, a panel of states at a time.
+
+    It never subtracts, so tiny probabilities and nearly separate classes keep their digits.
+    """
+    size = len(table)
+    for top in range(size, 1, -_PANEL):
+        bottom = max(top - _PANEL, 1)
+        for k in range(top - 1, bottom - 1, -1):
+            table[k, :k] += table[k, k + 1 : top] @ table[k + 1 : top, :k]
+            table[:k, k] += table[:k, k + 1 : top] @ table[k + 1 : top, k]
+            table[:k, k] /= max(table[k, :k].sum(), 1e-300)
+        table[:bottom, :bottom] += table[:bottom, bottom:top] @ table[bottom:top, :bottom]
+    # In logs, since a state between two likely ones may be too rare for float64.
+    logs = np.zeros(size)
+    with np.errstate(divide="ignore"):
+        for k in range(1, size):
+            terms = logs[:k] + np.log(table[:k, k])
+            peak = max(terms.max(), -1e300)
+            logs[k] = peak + np.log(np.exp(terms - peak).sum())
+    law = np.exp(logs - logs.max())
+    return law / law.sum()
+
+
+def _iterated(matrix: sparse.csr_array) -> tuple[np.ndarray, bool]:
+    """Lazy power iteration, for the chains that mix fast and would fill a factorisation.
+
+    It has settled when two unlike starts meet, which a slow leak between classes cannot fake.
+    """
+    size, flows = matrix.shape[0], matrix.T.tocsr()
+    laws = np.column_stack([np.ones(size), np.random.default_rng(0).exponential(size=size)])
+    laws /= laws.sum(axis=0)
+    for _ in range(_SWEEPS):
+        earlier, laws = laws[:, 0], 0.2 * laws + 0.8 * (flows @ laws)
+        if np.all(np.abs(laws.T - earlier) <= 1e-13 * earlier):
+            return laws[:, 0] / laws[:, 0].sum(), True
+    return laws[:, 0], False
+
+
+def _solved(matrix: sparse.csr_array, pinned: int) -> np.ndarray | None:
+    """Expected visits between returns to one state, by sparse LU. None if rounding spoils it."""
+    moves = matrix - sparse.diags_array(matrix.diagonal())
+    rest = np.delete(np.arange(matrix.shape[0]), pinned)
+    system = (sparse.diags_array(moves.sum(axis=1)) - moves)[rest][:, rest]
+    try:
+        factors = linalg.splu(system.tocsc())
+    except RuntimeError:  # singular to working precision
+        return None
+    # Every state is sure to reach the pinned one, so this solve measures the rounding error.
+    sure = factors.solve(moves[rest][:, [pinned]].toarray().ravel())
+    if not np.all(np.abs(sure - 1) < 1e-6):
+        return None
+    visits = factors.solve(moves[[pinned]][:, rest].toarray().ravel(), trans="T")
+    law = np.insert(np.maximum(visits, 0), pinned, 1.0)
+    return law / law.sum()
