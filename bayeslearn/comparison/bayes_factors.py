@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from bayeslearn.comparison.refits import evidence_of
 from bayeslearn.comparison.rules import Entrant, admit
 from bayeslearn.evidence.estimate import Evidence, LogEstimate
 from bayeslearn.results.fit import Fit
@@ -36,6 +37,4 @@ def bayes_factor(a: Any, b: Any, *, se: float = 0.01, shared: Collection[str] = 
 
 
 def _evidence(entrant: Entrant, se: float) -> Evidence:
-    if isinstance(entrant, Fit):
-        return entrant.evidence(se=se, shared=list(entrant.unnormalised))
-    return entrant.evidence
+    return evidence_of(entrant, se) if isinstance(entrant, Fit) else entrant.evidence

@@ -1,32 +1,36 @@
 """Several fits side by side."""
 
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayeslearn.comparison import verdicts
+from bayeslearn.comparison.averaging import averaged
 from bayeslearn.comparison.rules import admit
-from bayeslearn.errors import ModelError
+from bayeslearn.comparison.stacking import loo_table
+from bayeslearn.errors import FitWarning, ModelError, quoted
+from bayeslearn.models.priors import require_number
 from bayeslearn.results import standing
 from bayeslearn.results.fit import Fit
+from bayeslearn.results.prediction import Prediction
 from bayeslearn.results.standing import Standing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Kass and Raftery's (1995) scale: the Bayes factor below which each word applies.
-_STRENGTHS = ((3, "barely"), (20, "moderately"), (150, "strongly"), (np.inf, "very strongly"))
 
-
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison:
-    """Models ranked by their evidence, with equal prior probabilities.
+    """Models ranked by their evidence.
 
     Attributes:
         table: A row for each model, best first. Bayes factors are against the best.
+        loo: PSIS-LOO and stacking weights, if they were asked for.
         best: The model that the data favour. None if an evidence is unreliable, or if the best two
             are within two standard errors.
         verdict: The outcome in one sentence.
@@ -34,58 +38,123 @@ class Comparison:
     """
 
     table: pd.DataFrame
+    loo: pd.DataFrame | None
     best: str | None
     verdict: str
     notes: list[str]
+    _fits: Mapping[str, Any]
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        weights: Literal["probability", "stacking"] = "probability",
+        site: str | None = None,
+    ) -> Prediction:
+        """Predict at new rows, or at the fitted ones, averaging over the models.
+
+        `site` picks one of a program's several responses.
+        """
+        if trees := [name for name, fit in self._fits.items() if not isinstance(fit, Fit)]:
+            raise ModelError(f"Predicting needs the fit of {quoted(trees)}, and not its DataTree.")
+        if weights not in ("probability", "stacking"):
+            raise ModelError(f"weights is 'probability' or 'stacking', not {weights!r}.")
+        table = self.table if weights == "probability" else self.loo
+        if table is None:
+            raise ModelError("Stacking weights come from bl.compare(fits, loo=True).")
+        shares = table["probability" if weights == "probability" else "stacking_weight"]
+        if doubtful := quoted(table.index[~table["reliable"]]):
+            message = f"The weights rest on an unreliable estimate for {doubtful}."
+            if shares.isna().any():
+                raise ModelError(message)
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return averaged([self._fits[name] for name in shares.index], shares.to_numpy(), new, site)
 
     def plot(self) -> "Figure":
         """The log Bayes factors, with bars of two standard errors."""
         from bayeslearn.plots.comparison import evidence_figure  # matplotlib is slow to import
 
-        columns = ("log_bayes_factor", "se", "probability", "reliable")
+        columns = ("log_bayes_factor", "log_bayes_factor_se", "probability", "reliable")
         return evidence_figure(list(self.table.index), *(self.table[c].to_numpy() for c in columns))
 
     def __repr__(self) -> str:
-        formats = dict.fromkeys(("se", "probability"), "{:.3g}".format)
-        shown = self.table.to_string(formatters=formats, float_format="{:.3f}".format)
-        return "\n".join([shown, *self.notes, self.verdict])
+        table = self.table.drop(columns=["prior"] * (self.table["prior"].nunique() == 1))
+        small = [name for name in table if name.endswith(("se", "prior", "probability"))]
+        formats = dict.fromkeys(small, "{:.3g}".format)
+        lines = [table.to_string(formatters=formats, float_format="{:.3f}".format)]
+        if self.loo is not None:
+            lines += ["PSIS-LOO, whose weights are for prediction and are not probabilities:"]
+            lines += [self.loo.to_string(float_format="{:.3f}".format)]
+        return "\n".join([*lines, *self.notes, self.verdict])
 
 
 def compare(
-    fits: Mapping[str, Any], *, se: float = 0.01, shared: Collection[str] = ()
+    fits: Mapping[str, Any],
+    *,
+    prior: Mapping[str, float] | Sequence[float] | None = None,
+    loo: bool = False,
+    se: float = 0.01,
+    shared: Collection[str] = (),
 ) -> Comparison:
     """Rank models by their evidence.
 
     Args:
         fits: Fits to the same data, or their DataTrees, by name.
+        prior: The models' prior probabilities, or weights in proportion to them, by name or in
+            the order of `fits`. They are equal by default.
+        loo: Whether to add PSIS-LOO and stacking weights, in a table of their own.
         se: The standard error wanted of each log evidence.
         shared: Improper sites that all models have with the same meaning, so that they cancel.
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError("compare takes two or more fits by name, as in {'small': a, 'large': b}.")
+    require_number("se", se, positive=True)
+    before, entrants = _prior_probabilities(prior, list(fits)), admit(fits, shared)
+    predictive = loo_table(fits, entrants) if loo else None
     standings = {
         name: standing.of_fit(entrant, se) if isinstance(entrant, Fit) else entrant
-        for name, entrant in admit(fits, shared).items()
+        for name, entrant in entrants.items()
     }
-    table = _table(standings)
+    table = _table(standings, before)
     notes = [f"{name}: {why}" for name, s in standings.items() for why in s.evidence.problems]
-    notes += [f"{name} has no BIC. {s.no_bic}" for name, s in standings.items() if s.no_bic]
-    return Comparison(table, *_verdict(table), notes)
+    notes += [f"{name} has no BIC or AIC. {s.no_bic}" for name, s in standings.items() if s.no_bic]
+    best, verdict = _verdict(table)
+    return Comparison(
+        table=table, loo=predictive, best=best, verdict=verdict, notes=notes, _fits=dict(fits)
+    )
 
 
-def _table(standings: Mapping[str, Standing]) -> pd.DataFrame:
+def _prior_probabilities(prior: Any, names: list[str]) -> np.ndarray:
+    given: Any = np.ones(len(names)) if prior is None else prior
+    if hasattr(given, "keys"):  # a dict, or a pandas Series
+        given = [given[name] for name in names] if set(given.keys()) == set(names) else None
+    weights = np.asarray(given)
+    if weights.shape != (len(names),) or weights.dtype.kind not in "iuf":
+        raise ModelError(f"prior needs one number for each of {quoted(names)}, unlike {prior!r}.")
+    if (weights < 0).any() or not 0 < weights.sum() < np.inf:
+        raise ModelError(f"prior must be finite, not negative and not all 0, unlike {prior!r}.")
+    return weights / weights.sum()
+
+
+def _table(standings: Mapping[str, Standing], prior: np.ndarray) -> pd.DataFrame:
     logs, errors = np.array([(s.evidence.log, s.evidence.se) for s in standings.values()]).T
-    probability = special.softmax(logs)
+    best = np.argmax(np.nan_to_num(logs, nan=-np.inf))
+    probability = special.softmax(logs + special.xlogy(1, prior))  # log(0), without a warning
     # The delta method: d probability[i] / d log[j] = probability[i] (1[i = j] - probability[j]).
     slopes = probability[:, None] * (np.eye(len(logs)) - probability)
     table = pd.DataFrame(
         {
             "log_evidence": logs,
             "se": errors,
-            "log_bayes_factor": logs - logs.max(),
+            "log_bayes_factor": logs - logs[best],
+            "log_bayes_factor_se": np.where(
+                np.arange(len(logs)) == best, 0, np.hypot(errors, errors[best])
+            ),
+            "prior": prior,
             "probability": probability,
             "probability_se": np.linalg.norm(slopes * errors, axis=1),
             "bic": [s.bic for s in standings.values()],
+            "aic": [s.aic for s in standings.values()],
             "reliable": [s.evidence.reliable for s in standings.values()],
         },
         index=list(standings),
@@ -94,13 +163,18 @@ def _table(standings: Mapping[str, Standing]) -> pd.DataFrame:
 
 
 def _verdict(table: pd.DataFrame) -> tuple[str | None, str]:
-    if not table["reliable"].all():
-        doubtful = ", ".join(map(repr, table.index[~table["reliable"]]))
-        return None, f"No model is declared best, because the evidence of {doubtful} is unreliable."
-    first, second = table.index[:2]
-    lead = -table["log_bayes_factor"].iloc[1]
-    if lead <= 2 * np.hypot(*table["se"].iloc[:2]) + 1e-9:
-        return None, f"The data cannot tell {first!r} and {second!r} apart."
-    strength = next(word for limit, word in _STRENGTHS if lead < np.log(limit))
-    factor = f"{np.exp(lead):.3g}" if lead < 700 else f"e^{lead:.0f}"
-    return first, f"The data {strength} favour {first!r} over {second!r}: Bayes factor {factor}."
+    if doubtful := quoted(table.index[~table["reliable"]]):
+        return None, (
+            f"No model is declared best, because the evidence of {doubtful} is unreliable: mend "
+            "what the notes name, or fit again with more draws or another method."
+        )
+    # A rival further down, with a larger error, may be the one that cannot be ruled out.
+    first, rivals = table.index[0], table.iloc[1:]
+    leads = list(zip(-rivals["log_bayes_factor"], rivals["log_bayes_factor_se"], strict=True))
+    close = [at for at, lead in enumerate(leads) if not verdicts.decisive(*lead)]
+    at = min(close, default=0)
+    sentence = verdicts.between(quoted([first]), quoted([rivals.index[at]]), *leads[at])
+    likeliest = table["probability"].idxmax()
+    if table.loc[likeliest, "prior"] > table.loc[first, "prior"]:
+        sentence = f"{sentence[:-1]}, but the prior leaves {quoted([likeliest])} the most probable."
+    return None if close else first, sentence

@@ -1,0 +1,112 @@
+"""Prediction by averaging over models."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from bayeslearn.conjugate.mixtures import InBlocks
+from bayeslearn.errors import ModelError
+from bayeslearn.marginals import Marginals
+from bayeslearn.results.fit import Fit
+from bayeslearn.results.prediction import Prediction
+from bayeslearn.samplers.weights import resample
+
+_NEGLIGIBLE = 1e-12
+_SCORES = np.linspace(-5, 5, 81)  # between these normal scores a quantile is very nearly linear
+
+
+def averaged(fits: Sequence[Fit], weights: np.ndarray, new: Any, site: str | None) -> Prediction:
+    """The mixture of the fits' predictive distributions. `weights` sum to 1."""
+    kept = np.flatnonzero(weights > _NEGLIGIBLE).tolist()
+    parts = [_prediction(fits[at], fits, new, site) for at in kept]
+    if len(parts) == 1:
+        return parts[0]
+    weights = weights[kept] / weights[kept].sum()
+    if len(shapes := {part.mean.shape for part in parts}) > 1:
+        raise ModelError(f"The models' predictions differ in shape: {sorted(shapes)}.")
+
+    def simulate() -> np.ndarray:
+        rng = np.random.default_rng([fit.seed for fit in fits])
+        shape = parts[0].draws.shape
+        counts = np.bincount(resample(weights, shape[0] * shape[1], rng), minlength=len(parts))
+        pools = (part.draws.reshape(-1, *shape[2:]) for part in parts)
+        taken = [
+            rng.choice(pool, count, replace=count > len(pool))
+            for pool, count in zip(pools, counts.tolist(), strict=True)
+        ]
+        return rng.permutation(np.concatenate(taken)).reshape(shape)
+
+    known = [part.observation for part in parts if part.observation]
+    return Prediction(
+        _Mixture([part.expected for part in parts], weights),
+        simulate,
+        _Mixture(known, weights) if len(known) == len(parts) else None,
+    )
+
+
+def _prediction(fit: Any, rivals: Sequence[Fit], new: Any, site: str | None) -> Prediction:
+    if not hasattr(fit, "target"):
+        return fit.predict(new)
+    if isinstance(new, Mapping):
+        # A program refuses an argument that it lacks, but a rival may need it.
+        theirs = {name for rival in rivals for name in new if _takes(rival, name)}
+        new = {name: new[name] for name in new if _takes(fit, name) or name not in theirs}
+    return fit.predict(new, site=site)
+
+
+def _takes(fit: Any, name: str) -> bool:
+    if not hasattr(fit, "target"):
+        return name in fit.problem.design.coding.levels
+    from bayeslearn.program.arguments import parameters  # exact fits load no JAX
+
+    return name in parameters(fit.target.program) or name in fit.target.arguments.values
+
+
+class _Mixture(Marginals):
+    """Its moments are exact. Its quantiles come from a table of each part's own."""
+
+    def __init__(self, parts: Sequence[Marginals], weights: np.ndarray) -> None:
+        self._parts, self._weights = parts, weights
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return np.tensordot(self._weights, [part.mean for part in self._parts], 1)
+
+    @property
+    def sd(self) -> np.ndarray:
+        squares = [part.sd**2 + (part.mean - self.mean) ** 2 for part in self._parts]
+        return np.sqrt(np.tensordot(self._weights, squares, 1))
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        tables = self._tables
+        low, high = tables[0].min(axis=0), tables[-1].max(axis=0)
+        for _ in range(50):
+            middle = (low + high) / 2
+            short = self._cdf(middle) < np.asarray(level)
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return high
+
+    def _cdf(self, points: np.ndarray) -> np.ndarray:
+        tables = self._tables
+        rank = np.clip(np.sum(tables <= points, axis=0) - 1, 0, len(_SCORES) - 2)
+        below, above = np.take_along_axis(tables, np.array([rank, rank + 1]), axis=0)
+        # A part with no spread is a step.
+        step = np.where(points < below, -np.inf, np.inf)
+        share = np.divide(points - below, above - below, out=step, where=above > below)
+        scores = _SCORES[rank] + share * (_SCORES[1] - _SCORES[0])
+        return np.tensordot(self._weights, special.ndtr(scores), 1)
+
+    @cached_property
+    def _tables(self) -> np.ndarray:
+        """Shaped (score, part, ...)."""
+        return np.stack([_quantiles(part) for part in self._parts], axis=1)
+
+
+def _quantiles(part: Marginals) -> np.ndarray:
+    if isinstance(part, InBlocks):  # builds each block once, and not once for each level
+        return part._joined(lambda block, _: _quantiles(block))
+    return np.array([part.quantile(level) for level in special.ndtr(_SCORES)])
