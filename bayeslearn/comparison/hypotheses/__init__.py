@@ -1,0 +1,1 @@
+"""Point and one-sided hypotheses, from one fit."""
