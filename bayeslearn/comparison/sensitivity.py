@@ -1,0 +1,226 @@
+"""How a Bayes factor changes with a setting of the prior."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayeslearn.comparison import verdicts
+from bayeslearn.comparison.dials import Dial, dial_of
+from bayeslearn.comparison.refits import evidence_of
+from bayeslearn.comparison.rules import admit
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.models.priors import require_number
+from bayeslearn.results.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_VALUES = 1000
+_EXACT_FACTORS = np.geomspace(0.01, 100, 41)
+_SAMPLED_FACTORS = np.geomspace(0.1, 10, 21)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """The log Bayes factor of `a` over `b` as a curve.
+
+    Attributes:
+        table: A row for each value of the setting, in ascending order.
+        fitted: The value that the fits have. NaN if they differ in it.
+        flips: The values at which the data change from favouring one model to the other.
+        verdict: The outcome in one sentence.
+        notes: Why a row is unreliable.
+    """
+
+    table: pd.DataFrame
+    fitted: float
+    flips: list[float]
+    verdict: str
+    notes: list[str]
+
+    def plot(self) -> "Figure":
+        """The curve, with a band of two standard errors, the fitted value and the flips."""
+        from bayeslearn.plots.comparison import sensitivity_figure  # matplotlib is slow to import
+
+        table = self.table
+        logs, se, reliable = (table[c].to_numpy() for c in ("log_bayes_factor", "se", "reliable"))
+        values, setting = table.index.to_numpy(), str(table.index.name)
+        return sensitivity_figure(setting, values, logs, se, reliable, self.fitted, self.flips)
+
+    def __repr__(self) -> str:
+        shown = self.table.rename(index="{:.4g}".format).to_string(float_format="{:.3f}".format)
+        return "\n".join([shown, *self.notes, self.verdict])
+
+
+def sensitivity(
+    a: Fit,
+    b: Fit,
+    vary: str | None = None,
+    values: ArrayLike | None = None,
+    *,
+    factors: ArrayLike | None = None,
+    of: Literal["both", "a", "b"] = "both",
+    se: float = 0.03,
+    shared: Collection[str] = (),
+) -> Sensitivity:
+    """The Bayes factor of fit `a` over fit `b`, as a setting of their priors varies.
+
+    Args:
+        a, b: Fits to the same data.
+        vary: An argument of a program, or a setting of a ready-made prior: by default its scale.
+        values: What to set it to.
+        factors: What to multiply its fitted value by, in place of `values`. By default they run
+            from 1/100 to 100 if the evidences are exact, and otherwise from 1/10 to 10.
+        of: Whose setting varies. "both" means each fit that has it.
+        se: The standard error allowed in each log evidence.
+        shared: Improper sites that both models have with the same meaning, so that they cancel.
+    """
+    require_number("se", se, positive=True)
+    fits = {"a": a, "b": b}
+    for name, fit in admit(fits, shared).items():
+        if not isinstance(fit, Fit):
+            raise ModelError(f"{name!r} is a DataTree. Varying a prior needs the fit itself.")
+    dials = _dials(fits, vary, of)
+    axis = _axis(dials, values, factors)
+
+    def curve(points: np.ndarray) -> list[tuple[Evidence, Evidence]]:
+        first, second = (
+            dials[name].evidences([axis.setting(dials[name], point) for point in points], se)
+            if name in dials
+            else [evidence_of(fit, se / 3)] * len(points)
+            for name, fit in fits.items()
+        )
+        return list(zip(first, second, strict=True))
+
+    pairs = curve(axis.points)
+    table = pd.DataFrame(map(_row, pairs), pd.Index(axis.points, name=axis.label))
+    flips = []
+    for low, high in _brackets(table):
+        if all(dial.cheap for dial in dials.values()):
+            from scipy.optimize import brentq  # slow to import, and needed only here
+
+            flip = brentq(lambda x: _row(*curve(np.array([x])))["log_bayes_factor"], low, high)
+        else:
+            flip = _interpolated_flip(table.loc[low:high, "log_bayes_factor"])
+        flips.append(float(flip))
+    notes = [
+        f"At {point:.4g}, {name}: {problem}"
+        for point, pair in zip(axis.points, pairs, strict=True)
+        for name, evidence in zip(fits, pair, strict=True)
+        for problem in evidence.problems[:1]
+    ]
+    return Sensitivity(table, axis.fitted, flips, _verdict(table, flips), notes)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """`points` are values of the setting or, if `relative`, multiples of each fit's own."""
+
+    label: str
+    points: np.ndarray
+    fitted: float
+    relative: bool
+
+    def setting(self, dial: Dial, point: float) -> np.ndarray:
+        return dial.fitted * point if self.relative else np.full(dial.fitted.shape, point)
+
+
+def _dials(fits: dict[str, Fit], vary: str | None, of: str) -> dict[str, Dial]:
+    if of not in ("both", *fits):
+        raise ModelError(f"of is one of {quoted(['both', *fits])}, not {of!r}.")
+    dials, reasons = {}, []
+    for name in fits if of == "both" else [of]:
+        found = dial_of(fits[name], vary)
+        if isinstance(found, str):
+            reasons.append(f"In {name!r}, {found}")
+        else:
+            dials[name] = found
+    if not dials:
+        raise ModelError(" ".join(["There is nothing to vary.", *reasons]))
+    return dials
+
+
+def _axis(dials: dict[str, Dial], values: ArrayLike | None, factors: ArrayLike | None) -> _Axis:
+    names = dict.fromkeys(dial.name for dial in dials.values())
+    label = " and ".join(names)
+    own = np.unique(np.concatenate([dial.fitted.ravel() for dial in dials.values()]))
+    fitted = float(own[0]) if len(own) == len(names) == 1 else np.nan
+    if values is not None:
+        if factors is not None:
+            raise ModelError("Give either values or factors, not both.")
+        return _Axis(label, _points("values", values), fitted, relative=False)
+    if factors is None:
+        if own[0] <= 0:
+            raise ModelError(f"{label!r} is {own[0]:g}, so it is not a scale. Give its values.")
+        cheap = all(dial.cheap for dial in dials.values())
+        factors = _EXACT_FACTORS if cheap else _SAMPLED_FACTORS
+    if np.isnan(fitted):
+        return _Axis(f"multiple of the fitted {label}", _points("factors", factors), 1.0, True)
+    return _Axis(label, np.unique(fitted * _points("factors", factors)), fitted, relative=False)
+
+
+def _points(name: str, given: ArrayLike) -> np.ndarray:
+    points = np.asarray(given)
+    numeric = points.ndim == 1 and points.dtype.kind in "iuf" and np.isfinite(points).all()
+    if not (numeric and 0 < len(points) <= _MOST_VALUES):
+        raise ModelError(
+            f"{name} is a list of 1 to {_MOST_VALUES} finite numbers, not {given!r:.80}."
+        )
+    return np.unique(points.astype(float))
+
+
+def _row(pair: tuple[Evidence, Evidence]) -> dict:
+    first, second = pair
+    methods = {first.method, second.method}
+    return {
+        "log_bayes_factor": first.log - second.log,
+        "se": float(np.hypot(first.se, second.se)),
+        "reliable": first.reliable and second.reliable,
+        "method": "exact"
+        if methods == {"exact"}
+        else next((way for way in ("refitted", "reweighted") if way in methods), "fitted"),
+    }
+
+
+def _decisive(table: pd.DataFrame) -> pd.Series:
+    """The log Bayes factors that are reliable and clear of 0."""
+    clear = list(map(verdicts.decisive, table["log_bayes_factor"], table["se"]))
+    return table.loc[table["reliable"] & np.array(clear), "log_bayes_factor"]
+
+
+def _brackets(table: pd.DataFrame) -> list[tuple[float, float]]:
+    """Neighbouring values with opposite verdicts. Noise about 0 is not a flip."""
+    rows = pairwise(_decisive(table).items())
+    return [(low, high) for (low, before), (high, after) in rows if before * after < 0]
+
+
+def _interpolated_flip(logs: pd.Series) -> float:
+    logs = logs.dropna()
+    first = int(np.argmax(logs.to_numpy() * logs.iloc[0] <= 0)) - 1
+    (low, before), (high, after) = logs.iloc[first : first + 2].items()
+    share = before / (before - after)
+    return low * (high / low) ** share if low > 0 else low + share * (high - low)
+
+
+def _verdict(table: pd.DataFrame, flips: list[float]) -> str:
+    setting, clear = table.index.name, _decisive(table)
+    span = f"{table.index[0]:.3g} to {table.index[-1]:.3g}"
+    if doubtful := int((~table["reliable"]).sum()):
+        return (
+            f"There is no verdict, because the Bayes factor is unreliable at {doubtful} of "
+            f"{len(table)} values of {setting}: see the notes, or leave those values out."
+        )
+    if clear.empty:
+        return f"The data cannot tell 'a' and 'b' apart for any {setting} from {span}."
+    sides = ["'a'", "'b'"] if clear.iloc[0] > 0 else ["'b'", "'a'"]
+    if not flips:
+        extent = "every" if len(clear) == len(table) else "some, and the other at no,"
+        return f"The data favour {sides[0]} at {extent} {setting} from {span}."
+    stages = ", ".join(f"{sides[at % 2]} up to {flip:.3g}" for at, flip in enumerate(flips))
+    return f"As {setting} goes from {span}, the data favour {stages}, then {sides[len(flips) % 2]}."
