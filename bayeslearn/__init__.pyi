@@ -1,9 +1,15 @@
 from . import learning as learning
 from . import montecarlo as montecarlo
+from .checks.calibration import calibrate as calibrate
+from .checks.result import Calibration as Calibration
 from .comparison.bayes_factors import BayesFactor as BayesFactor
 from .comparison.bayes_factors import bayes_factor as bayes_factor
+from .comparison.hypotheses.entry import Hypothesis as Hypothesis
+from .comparison.hypotheses.entry import hypothesis as hypothesis
 from .comparison.selection.entry import select as select
 from .comparison.selection.result import Selection as Selection
+from .comparison.sensitivity import Sensitivity as Sensitivity
+from .comparison.sensitivity import sensitivity as sensitivity
 from .comparison.table import Comparison as Comparison
 from .comparison.table import compare as compare
 from .errors import DataError as DataError
