@@ -1,0 +1,187 @@
+"""The Kullback-Leibler divergence and the cross-entropy, in nats."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from bayeslearn.errors import DataError, ModelError, require_count
+from bayeslearn.learning.estimates import Estimate, average, checked_seed, in_float64
+from bayeslearn.learning.forecasts import is_discrete, log_density_of, method
+
+type Integrand = Callable[[np.ndarray], np.ndarray]
+
+_LOGITS = np.linspace(-36, 36, 2**14 + 1)  # of the quadrature's levels, out to 2e-16
+_SUMMED = 2**18  # values on each side of a discrete distribution's median
+
+
+def kl_divergence(p: Any, q: Any, *, draws: int = 100_000, seed: int | None = None) -> Estimate:
+    """E log(p / q) under p.
+
+    Both are arrays of probabilities, or both are distributions from SciPy or NumPyro. q may also
+    be a `gaussian_kde` or a normalised log density. A scalar SciPy p is integrated or summed, and
+    any other is sampled `draws` times.
+    """
+    if _is_array(p) and _is_array(q):
+        return Estimate(float(special.rel_entr(*_probabilities(p, q)).sum()), 0.0)
+    if _is_array(p) or _is_array(q):
+        raise ModelError(
+            "p and q must both be probabilities or both be distributions. A sample has no "
+            "density, so for one use cross_entropy."
+        )
+    log_p, log_q = _log_density(p), _log_density(q)
+    return _expected(lambda x: log_p(x) - log_q(x), p, q, draws, seed)
+
+
+def cross_entropy(p: Any, q: Any, *, draws: int = 100_000, seed: int | None = None) -> Estimate:
+    """The cross-entropy risk of q, which is -E log q under p.
+
+    The arguments are those of `kl_divergence`. If q is a distribution, p may also be a sample.
+    """
+    if _is_array(p) and _is_array(q):
+        return Estimate(float(-special.xlogy(*_probabilities(p, q)).sum()), 0.0)
+    log_q = _log_density(q)
+    if not _is_array(p):
+        return _expected(lambda x: -log_q(x), p, q, draws, seed)
+    sample = np.asarray(p, float)
+    if not sample.size or not np.isfinite(sample).all():
+        raise DataError("The sample must have some values, all of them finite.")
+    return Estimate(*average(_defined(-log_q(sample))))
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple) or hasattr(value, "__array__")
+
+
+def _probabilities(p: Any, q: Any) -> tuple[np.ndarray, np.ndarray]:
+    if hasattr(p, "align") and hasattr(q, "align"):  # pandas, whose labels say what goes together
+        p, q = p.align(q, fill_value=0.0)
+    p, q = np.asarray(p, float), np.asarray(q, float)
+    if p.shape != q.shape:
+        raise DataError(f"The probabilities have different shapes, {p.shape} and {q.shape}.")
+    for name, values in (("p", p), ("q", q)):
+        if not ((values >= 0).all() and abs(values.sum() - 1) < 1e-6):
+            raise DataError(f"{name} must be probabilities: none negative, with a sum of 1.")
+    return p / p.sum(), q / q.sum()
+
+
+def _log_density(distribution: Any) -> Integrand:
+    if isinstance(distribution, stats.gaussian_kde):
+        return lambda x: distribution.logpdf(x.T)
+    function = getattr(distribution, "log_prob", distribution)
+    if method(distribution, "logpdf", "logpmf"):
+        function = log_density_of(distribution)
+    if not callable(function):
+        raise ModelError(f"A distribution or a log density is needed, not {distribution!r:.60}.")
+
+    def log_density(x: np.ndarray) -> np.ndarray:
+        with in_float64(), np.errstate(all="ignore"):
+            values = np.asarray(function(x), float)
+        if values.size != len(x):
+            raise ModelError(
+                f"The log density at {len(x)} points has shape {values.shape}. p and q must each "
+                "be one distribution, of the same dimension."
+            )
+        return values.ravel()
+
+    return log_density
+
+
+def _discrete(distribution: Any) -> bool | None:
+    """None for a bare function, which does not say."""
+    if hasattr(distribution, "log_prob"):
+        return distribution.support.is_discrete
+    return is_discrete(distribution) if method(distribution, "logpdf", "logpmf") else None
+
+
+def _expected(integrand: Integrand, p: Any, q: Any, draws: int, seed: int | None) -> Estimate:
+    require_count("draws", draws, 2)
+    seed = checked_seed(seed)
+    if _discrete(p) is None:
+        raise ModelError("p must be a distribution that can be sampled, not a bare function.")
+    if _discrete(q) not in (None, _discrete(p)):
+        raise ModelError("One of p and q is discrete and the other is not, so they do not compare.")
+    if _is_scalar_scipy(p):
+        if _is_scalar_scipy(q) and _overhangs(p, *q.support()):
+            return Estimate(math.inf, 0.0)
+        if not _discrete(p):
+            return _integrated(integrand, p)
+        if summed := _summed(integrand, p):
+            return summed
+    return Estimate(*average(_defined(integrand(_sample(p, draws, seed)))), seed)
+
+
+def _is_scalar_scipy(distribution: Any) -> bool:
+    if not (hasattr(distribution, "logcdf") and hasattr(distribution, "median")):
+        return False
+    if np.ndim(median := distribution.median()) or np.isnan(median):
+        raise ModelError("p and q must each be one distribution, with valid parameters.")
+    return True
+
+
+def _overhangs(p: Any, least: float, most: float) -> bool:
+    """Whether p has mass outside these ends, even too little for a sum or a quadrature to see."""
+    low, high = p.support()
+    if not is_discrete(p):
+        return bool(low < least or high > most)
+    outside = np.array([least - 1, most + 1], float)
+    return bool(np.isfinite(p.logpmf(outside[np.isfinite(outside)])).any())
+
+
+def _integrated(integrand: Integrand, p: Any) -> Estimate:
+    """The trapezoid rule over the logit of p's level, in which light and heavy tails both decay."""
+    tails, step = special.expit(-np.abs(_LOGITS)), _LOGITS[1] - _LOGITS[0]
+    with np.errstate(all="ignore"):
+        lower, upper = method(p, "ppf", "icdf")(tails), method(p, "isf", "iccdf")(tails)
+        terms = integrand(np.where(_LOGITS < 0, lower, upper)) * tails * (1 - tails)
+    # Far out, a quantile may round onto the support's end, or a density underflow.
+    broken = ~np.isfinite(terms)
+    if (central := broken & (tails > 1e-3)).any():
+        return Estimate(float(_defined(terms[central]).sum()), 0.0)
+    first = np.max(np.flatnonzero(broken & (_LOGITS < 0)), initial=-1) + 1
+    terms = terms[first : np.min(np.flatnonzero(broken & (_LOGITS > 0)), initial=len(terms))]
+    beyond, span = 0.0, round(2 / step)
+    for tail in (terms, terms[::-1]):
+        outer, inner = np.abs(tail[:span]).mean(), np.abs(tail[span : 2 * span]).mean()
+        if outer > 1e-12 and outer > 0.98 * inner:
+            return Estimate(math.inf, 0.0)
+        if 0 < outer < inner:
+            beyond += tail[0] * span * step / math.log(inner / outer)
+    fine, coarse = np.trapezoid(terms, dx=step), np.trapezoid(terms[::2], dx=2 * step)
+    return Estimate(float(fine + beyond), float(abs(fine - coarse) + abs(beyond)))
+
+
+def _summed(integrand: Integrand, p: Any) -> Estimate | None:
+    """None if the values within reach do not hold all of p's mass."""
+    low, high = p.support()
+    values = p.median() + np.arange(-_SUMMED, _SUMMED)
+    values = values[(values >= low) & (values <= high)]
+    mass = p.pmf(values)
+    if mass.sum() < 1 - 1e-9:
+        return None
+    # Where the mass is next to nothing, q's may have underflowed.
+    values, mass = values[mass > 1e-30], mass[mass > 1e-30]
+    return Estimate(float(mass @ _defined(integrand(values))), 0.0)
+
+
+def _sample(p: Any, draws: int, seed: int) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    if isinstance(p, stats.gaussian_kde):
+        points = p.resample(draws, rng)
+        return points[0] if p.d == 1 else points.T
+    if hasattr(p, "rvs"):
+        return p.rvs(size=draws, random_state=rng)
+    if not hasattr(p, "log_prob"):
+        return p.sample(draws, rng=rng)
+    import jax  # loaded already, since p is NumPyro's
+
+    with in_float64():
+        return np.asarray(jax.jit(p.sample, static_argnums=1)(jax.random.key(seed), (draws,)))
+
+
+def _defined(terms: np.ndarray) -> np.ndarray:
+    if np.isnan(terms).any():
+        raise ModelError("A log density is NaN where p has mass. Check the parameters.")
+    return terms

@@ -1,0 +1,50 @@
+"""Least squares without some of its rows, from the factorisation of all of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from bayeslearn.conjugate.least_squares import LeastSquares
+from bayeslearn.conjugate.mixtures import StudentMixture
+
+# Taking rows away loses digits as the share of information that is left in some direction falls.
+_LEAST_SHARE = 1e-5
+
+
+class Factorisation(NamedTuple):
+    """[X y] = q @ r, with orthonormal columns in q."""
+
+    q: np.ndarray
+    r: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray, squares: LeastSquares) -> "Factorisation":
+        """`squares` must be identified, with some residual."""
+        size, length = x.shape[1], np.sqrt(squares.residual)
+        q = np.empty((len(y), size + 1), order="F")
+        q[:, :size] = linalg.solve_triangular(squares.factor, x.T, "T", check_finite=False).T
+        q[:, size] = (y - q[:, :size] @ squares.effects) / length
+        r = np.block([[squares.factor, squares.effects[:, None]], [np.zeros(size), length]])
+        # One more pass restores the orthogonality that an ill-conditioned X costs.
+        polish = np.linalg.cholesky(q.T @ q, upper=True)
+        return cls(q @ np.linalg.inv(polish), polish @ r)
+
+    def without(self, rows: np.ndarray) -> LeastSquares | None:
+        """None if these rows hold nearly all that is known of some direction."""
+        gone = self.q[rows]
+        left = np.eye(len(self.r)) - gone.T @ gone
+        if np.vdot(gone, gone) > 1 - _LEAST_SHARE and np.linalg.eigvalsh(left)[0] < _LEAST_SHARE:
+            return None
+        r = np.linalg.cholesky(left, upper=True) @ self.r
+        return LeastSquares(len(self.q) - len(rows), r[:-1, :-1], r[:-1, -1], r[-1, -1] ** 2)
+
+    def one_at_a_time(self, y: np.ndarray) -> tuple[np.ndarray, StudentMixture]:
+        """The rows that can be left out safely, and their predictive laws under flat priors."""
+        room = 1 - np.einsum("ij,ij->i", self.q[:, :-1], self.q[:, :-1])  # 1 - leverage
+        rows = np.flatnonzero(room - self.q[:, -1] ** 2 >= _LEAST_SHARE)
+        room, residuals = room[rows], self.q[rows, -1] * self.r[-1, -1]
+        df = len(y) - len(self.r)
+        variance = (self.r[-1, -1] ** 2 - residuals**2 / room) / max(df, 1)
+        loc, scale = y[rows] - residuals / room, np.sqrt(variance / room)
+        return rows, StudentMixture(np.ones(1), df, loc[:, None], scale[:, None])

@@ -1,0 +1,176 @@
+"""The EM algorithm (Dempster, Laird and Rubin 1977), for any pair of steps."""
+
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeslearn.errors import FitWarning, ModelError, require_count
+from bayeslearn.learning.estimates import in_float64
+
+_MOST_RECORDED = 100  # parameters in the history
+_ROUNDING = 1e-15
+_FALL = 1e-9  # a fall beyond this share of the log likelihood is no rounding error
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EM:
+    """The end of an EM run.
+
+    Attributes:
+        value: The parameters.
+        history: The log likelihood and up to 100 parameters, at the start and after each step.
+        reason: Why the run stopped.
+    """
+
+    value: Any
+    log_likelihood: float
+    history: pd.DataFrame
+    converged: bool
+    reason: str
+
+    def __repr__(self) -> str:
+        heading = f"{type(self).__name__}: log likelihood {self.log_likelihood:.10g}. {self.reason}"
+        return f"{heading}\n{self._shown()}"
+
+    def _shown(self) -> str:
+        return self.history.iloc[-1, 1:].to_string(max_rows=20)
+
+
+def em(
+    expect: Callable[[Any], Any],
+    maximise: Callable[[Any], Any],
+    log_likelihood: Callable[[Any], Any],
+    start: Any,
+    *,
+    tolerance: float = 1e-12,
+    steps: int = 10_000,
+) -> EM:
+    """Repeat `maximise(expect(parameters))` from `start`, and check that each step goes uphill.
+
+    Args:
+        expect: From the parameters to whatever `maximise` needs.
+        maximise: From that to new parameters: numbers and arrays, in any tuples or dicts.
+        log_likelihood: Of the observed data, at some parameters.
+        tolerance: The run stops when all further steps would gain less than this together.
+        steps: The most that are taken.
+
+    Raises:
+        ModelError: If the log likelihood falls, which no true EM step can make it do.
+    """
+    with in_float64():
+        step = _compiled_if_jax(lambda parameters: maximise(expect(parameters)))
+        run = iterate(step, _compiled_if_jax(log_likelihood), start, tolerance, steps)
+    return announce(run)
+
+
+def iterate(
+    step: Callable[[Any], Any],
+    log_likelihood: Callable[[Any], Any],
+    start: Any,
+    tolerance: float,
+    steps: int,
+) -> EM:
+    require_count("steps", steps, 1)
+    if not (isinstance(tolerance, Real) and tolerance >= 0):
+        raise ModelError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
+    parameters, height = start, _height(log_likelihood(start), 0)
+    names = [name + place for name, leaf in _leaves(start) for place in _places(leaf.shape)]
+    records, last_gain, converged = [_record(height, start)], math.nan, False
+    while not converged and len(records) <= steps:
+        parameters, before = step(parameters), height
+        height = _height(log_likelihood(parameters), len(records))
+        gain = height - before
+        if gain < -_FALL * (1 + abs(before)):
+            raise ModelError(
+                f"The log likelihood fell from {before:.12g} to {height:.12g} at step "
+                f"{len(records)}. EM cannot do that, so the two steps and the log likelihood do "
+                "not belong to one model."
+            )
+        records.append(_record(height, parameters))
+        # Gains shrink geometrically, and slowly if much is missing: one small gain proves nothing.
+        rate, last_gain = gain / last_gain, gain
+        converged = gain <= _ROUNDING * abs(height) or (rate < 1 and gain / (1 - rate) < tolerance)
+    if len({len(record) for record in records}) > 1:
+        raise ModelError("maximise must return parameters of the same form as start.")
+    columns = ["log_likelihood", *(name or "value" for name in names[:_MOST_RECORDED])]
+    taken = len(records) - 1
+    return EM(
+        value=parameters,
+        log_likelihood=height,
+        history=pd.DataFrame(np.array(records), columns=columns).rename_axis("step"),
+        converged=converged,
+        reason=f"Converged in {taken} steps."
+        if converged
+        else f"Still rising by {gain:.2g} a step after {taken} steps. Raise steps=.",
+    )
+
+
+def announce[T: EM](run: T) -> T:
+    """Warn, at the user's own line, of a run that did not converge."""
+    if not run.converged:
+        warnings.warn(f"EM did not converge. {run.reason}", FitWarning, stacklevel=3)
+    return run
+
+
+def _height(value: Any, step: int) -> float:
+    if np.size(value) != 1:
+        raise ModelError(f"log_likelihood must give one number, not {np.size(value)}. Sum them.")
+    if not math.isfinite(height := float(np.asarray(value).item())):
+        place = f"after step {step}" if step else "at the start"
+        raise ModelError(f"The log likelihood is {height} {place}.")
+    return height
+
+
+def _record(height: float, parameters: Any) -> np.ndarray:
+    values = [leaf.ravel()[:_MOST_RECORDED] for _, leaf in _leaves(parameters)]
+    return np.concatenate([[height], *values])[: 1 + _MOST_RECORDED]
+
+
+def _leaves(tree: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays in nested parameters, with names, in an order that a dict's does not change."""
+    if hasattr(tree, "_asdict") or hasattr(tree, "__dataclass_fields__"):
+        branches = list((tree._asdict() if hasattr(tree, "_asdict") else vars(tree)).items())
+    elif isinstance(tree, Mapping):
+        branches = sorted(tree.items(), key=lambda item: str(item[0]))
+    elif isinstance(tree, tuple | list):
+        branches = [(f"[{at}]", branch) for at, branch in enumerate(tree)]
+    else:
+        yield name, np.asarray(tree, float)
+        return
+    for key, branch in branches:
+        joint = "." if name and not str(key).startswith("[") else ""
+        yield from _leaves(branch, f"{name}{joint}{key}")
+
+
+def _places(shape: tuple[int, ...]) -> Iterator[str]:
+    for _, place in zip(range(_MOST_RECORDED), np.ndindex(shape), strict=False):
+        yield f"[{', '.join(map(str, place))}]" if place else ""
+
+
+def _compiled_if_jax(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A function whose first result shows it to be JAX is compiled, and its results are NumPy."""
+    if (jax := sys.modules.get("jax")) is None:
+        return function
+    chosen: Callable[[Any], Any] | None = None
+
+    def call(parameters: Any) -> Any:
+        nonlocal chosen
+        if chosen is None:
+            result, chosen = function(parameters), function
+            if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result)):
+                chosen = jax.jit(function)
+        else:
+            try:
+                result = chosen(parameters)
+            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError):
+                result, chosen = function(parameters), function  # it mixes in NumPy or Python
+        return jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array) else x, result)
+
+    return call

@@ -1,0 +1,149 @@
+"""What a learner says about some rows: values, class probabilities or whole distributions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
+from bayeslearn.errors import DataError, ModelError
+from bayeslearn.results.prediction import Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """One value a row, which stands for whatever the loss asks: a mean, a quantile or a label."""
+
+    point: np.ndarray
+
+    def quantile(self, level: float) -> np.ndarray:
+        return self.point
+
+    def label(self) -> np.ndarray:
+        return self.point
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        raise ModelError(
+            "The log loss needs class probabilities or a distribution, not one value a row. "
+            "Return, say, scipy.stats.norm(mean, sd), or the prediction of an exact fit."
+        )
+
+
+class Chance(Forecast):
+    """`point` is the probability that the response is 1 rather than 0."""
+
+    def label(self) -> np.ndarray:
+        return (self.point > 0.5).astype(float)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        require_probabilities(self.point)
+        return special.xlogy(y, self.point) + special.xlog1py(1 - y, -self.point)
+
+
+@dataclass(frozen=True, eq=False)
+class Chances(Forecast):
+    """`probabilities` has a column for each of `classes`."""
+
+    probabilities: np.ndarray
+    classes: np.ndarray
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, classes: np.ndarray) -> "Chances":
+        require_probabilities(probabilities)
+        if not np.allclose(probabilities.sum(axis=1), 1, atol=1e-5):
+            raise DataError("The class probabilities of each row must add up to 1.")
+        if classes.dtype == object:
+            return cls(classes[probabilities.argmax(axis=1)], probabilities, classes)
+        return cls(probabilities @ classes, probabilities, classes)
+
+    def label(self) -> np.ndarray:
+        return self.classes[self.probabilities.argmax(axis=1)]
+
+    def quantile(self, level: float) -> np.ndarray:
+        order = np.argsort(self.classes)
+        below = np.cumsum(self.probabilities[:, order], axis=1)[:, :-1] < level
+        return self.classes[order][below.sum(axis=1)]
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return special.xlogy(1, np.sum(self.probabilities * (y[:, None] == self.classes), axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Law(Forecast):
+    """A frozen SciPy distribution."""
+
+    distribution: Any
+
+    def quantile(self, level: float) -> np.ndarray:
+        return np.broadcast_to(method(self.distribution, "ppf", "icdf")(level), self.point.shape)
+
+    def label(self) -> np.ndarray:
+        raise ModelError("The zero-one loss needs labels or class probabilities.")
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return log_density_of(self.distribution)(y)
+
+
+@dataclass(frozen=True, eq=False)
+class Students(Forecast):
+    """Mixtures of Student-t distributions, which `build` makes for a block of rows on demand."""
+
+    build: Callable[[slice], Any]
+    block: int = 1024
+
+    def quantile(self, level: float) -> np.ndarray:
+        return InBlocks(len(self.point), self.build, self.block).quantile(level)
+
+    def label(self) -> np.ndarray:
+        raise ModelError("The zero-one loss is for classes, but this model predicts measurements.")
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        blocks = [slice(first, first + self.block) for first in range(0, len(y), self.block)]
+        return np.concatenate([_log_density(self.build(rows), y[rows]) for rows in blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated(Forecast):
+    """A prediction that is known through its draws."""
+
+    prediction: Prediction
+
+    def quantile(self, level: float) -> np.ndarray:
+        return np.quantile(self.prediction.draws, level, axis=(0, 1))
+
+    def label(self) -> np.ndarray:
+        raise ModelError("The zero-one loss needs labels or class probabilities.")
+
+
+def method(distribution: Any, *names: str) -> Any:
+    """The first of these that a distribution has, since SciPy's two interfaces differ. Or None."""
+    return next((getattr(distribution, n) for n in names if hasattr(distribution, n)), None)
+
+
+def is_discrete(distribution: Any) -> bool:
+    # In SciPy's newer interface every distribution has both a pmf and a pdf.
+    kinds = {kind.__name__ for kind in type(distribution).__mro__}
+    if "ContinuousDistribution" in kinds or "Mixture" in kinds:
+        return False
+    return hasattr(distribution, "logpmf")
+
+
+def log_density_of(distribution: Any) -> Callable[[np.ndarray], np.ndarray]:
+    return distribution.logpmf if is_discrete(distribution) else distribution.logpdf
+
+
+def require_probabilities(values: np.ndarray) -> None:
+    if (stray := values[~((values >= 0) & (values <= 1))]).size:
+        raise DataError(f"A probability lies between 0 and 1, unlike {stray[0]:g}.")
+
+
+def _log_density(mixture: StudentMixture, y: np.ndarray) -> np.ndarray:
+    z, df = (y[:, None] - mixture.loc) / mixture.scale, mixture.df
+    if np.isinf(df):
+        standard = -(z**2 + np.log(2 * np.pi)) / 2
+    else:
+        standard = -(df + 1) / 2 * np.log1p(z**2 / df) - special.betaln(df / 2, 0.5)
+        standard -= np.log(df) / 2
+    return special.logsumexp(standard - np.log(mixture.scale), axis=1, b=mixture.weights)

@@ -1,0 +1,193 @@
+"""Maximum likelihood by Newton's method or Fisher scoring, with standard errors."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayeslearn.errors import FitWarning, ModelError, require_count
+from bayeslearn.learning.estimates import checked_seed
+from bayeslearn.learning.likelihood import Likelihood, Local
+from bayeslearn.optimize.modes import find_maximum
+from bayeslearn.optimize.newton import MOST_PARAMETERS
+from bayeslearn.optimize.objective import LIKELIHOOD, Objective
+from bayeslearn.optimize.starts import affordable_starts, dispersed
+from bayeslearn.program.arguments import Program
+from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.threads import Workers
+
+_INFORMATION = {"newton": "observed", "scoring": "expected"}
+_LENGTHS = 0.5 ** np.r_[0:20, 20:64:4]
+_WHAT = "likelihood's maximum"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MaximumLikelihood:
+    """The estimate, labelled like a fit's summary.
+
+    Attributes:
+        covariance: The inverse of the information that the method uses. NaN unless `converged`.
+        sites: The estimate as an array for each latent site.
+        history: The log likelihood and the estimate, at the start and after each step.
+        reason: Why the iteration stopped.
+    """
+
+    value: pd.Series
+    se: pd.Series
+    covariance: pd.DataFrame
+    sites: dict[str, np.ndarray]
+    log_likelihood: float
+    history: pd.DataFrame
+    converged: bool
+    reason: str
+    method: str
+    seed: int
+
+    def interval(self, prob: float = 0.95) -> pd.DataFrame:
+        """Wald intervals: the estimate, give or take so many standard errors."""
+        if not 0 < prob < 1:
+            raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
+        reach = special.ndtri((1 + prob) / 2) * self.se
+        return pd.DataFrame({"lower": self.value - reach, "upper": self.value + reach})
+
+    def __repr__(self) -> str:
+        table = pd.DataFrame({"value": self.value, "se": self.se})
+        return (
+            f"MaximumLikelihood by {self.method!r} with seed {self.seed}: log likelihood "
+            f"{self.log_likelihood:.10g}. {self.reason}\n{table.to_string(max_rows=40)}"
+        )
+
+
+def maximum_likelihood(
+    program: Program,
+    data: Any,
+    *,
+    method: str = "newton",
+    start: Any = None,
+    steps: int = 200,
+    missing: str = "raise",
+    seed: int | None = None,
+) -> MaximumLikelihood:
+    """Maximise a NumPyro program's likelihood over its latent sites. Priors give only supports.
+
+    Args:
+        data, missing: As in `bayeslearn.fit`.
+        method: "newton" uses the observed information, and "scoring" the expected.
+        start: A value for each latent site. By default the highest peak from many starts.
+        steps: The most that are taken.
+
+    Raises:
+        ModelError: If the maximum is on a boundary or a kink, or is not identified.
+    """
+    if method not in _INFORMATION:
+        raise ModelError(f"method is 'newton' or 'scoring', not {method!r}.")
+    require_count("steps", steps, 1)
+    seed, likelihood = checked_seed(seed), Likelihood.of(program, data, missing)
+    if likelihood.size > MOST_PARAMETERS:
+        raise ModelError(
+            f"The program has {likelihood.size} parameters, and the limit is {MOST_PARAMETERS}."
+        )
+    with one_blas_thread(), Workers() as workers:
+        objective = Objective(likelihood.target, LIKELIHOOD, workers)
+        search = _Search(likelihood, objective, _INFORMATION[method], seed)
+        path, root = search.run(start, steps)
+    end, names, taken = path[-1], likelihood.names, len(path) - 1
+    reason = f"Converged in {taken} step{'s' * (taken != 1)}."
+    if not (converged := root is not None):
+        reason = f"Stopped short of the maximum after {taken} steps. Raise steps=, or omit start=."
+        warnings.warn(reason, FitWarning, stacklevel=2)
+    spread = np.full_like(end.jacobian, np.nan) if root is None else end.jacobian @ root
+    records = [np.r_[point.height, point.values] for point in path]
+    return MaximumLikelihood(
+        value=pd.Series(end.values, names, name="value"),
+        se=pd.Series(np.linalg.norm(spread, axis=1), names, name="se"),
+        covariance=pd.DataFrame(spread @ spread.T, names, names),
+        sites=likelihood.by_site(end.values),
+        log_likelihood=float(end.height),
+        history=pd.DataFrame(records, columns=["log_likelihood", *names]).rename_axis("step"),
+        converged=converged,
+        reason=reason,
+        method=method,
+        seed=seed,
+    )
+
+
+@dataclass(frozen=True)
+class _Search:
+    """As in `optimize.newton`, only a root of the covariance is kept, and each step refines it."""
+
+    likelihood: Likelihood
+    objective: Objective
+    kind: str
+    seed: int
+
+    def run(self, start: Any, steps: int) -> tuple[list[Local], np.ndarray | None]:
+        """The iterates, and the root at the last if it is a maximum."""
+        if start is None:
+            count, rng = affordable_starts(self.objective.target), np.random.default_rng(self.seed)
+            starts = dispersed(self.objective, count, rng).positions
+            peak = find_maximum(self.objective, starts, _WHAT)
+            path, root = [self.likelihood.at(peak.position)], peak.factor
+        else:
+            path, root = [self.likelihood.given(start, "start")], np.eye(self.likelihood.size)
+        while len(path) <= steps:
+            here = path[-1]
+            root, concave = self._whitened(here, root)
+            slope = here.gradient @ root
+            promised, rounding = slope @ slope / 2, 1e-13 * max(abs(here.height), 1)
+            better = self._step(here, root @ slope, rounding)
+            path += [better] if better else []
+            if promised < rounding or not better or better.height - here.height < rounding:
+                break
+        else:
+            return path, None
+        # A slope also vanishes on the way to a boundary or along a ridge, which this refuses.
+        if start is not None:
+            peak = find_maximum(self.objective, path[-1].position[None], _WHAT)
+            if peak.distances(path[-1].position[None])[0] > 0.01:
+                return path, None
+        root, concave = self._whitened(path[-1], root)
+        if not concave:
+            raise ModelError(
+                f"The {self.kind} information is singular at the {_WHAT}, which is on a kink or "
+                "is not identified, so there are no standard errors."
+            )
+        return path, root
+
+    def _whitened(self, here: Local, root: np.ndarray) -> tuple[np.ndarray, bool]:
+        """A root of the inverse information, and whether that is positive definite.
+
+        Where it is not, a direction's curvature counts by its size, so that steps still go uphill.
+        """
+        for _ in range(3):  # each pass resolves twelve more digits of the condition number
+            information = self.likelihood.information(here, root, self.kind, self.seed)
+            if not np.isfinite(information).all():
+                raise ModelError(f"The {self.kind} information is not finite on the way.")
+            scales = np.sqrt(np.abs(np.diag(information)))
+            scales = np.where(scales > 1e-100, scales, 1.0)
+            bends, axes = np.linalg.eigh(information / np.outer(scales, scales))
+            root = root / scales @ (axes / np.sqrt(np.maximum(np.abs(bends), 1e-12)))
+            if np.abs(bends).min() > 1e-6:
+                break
+        return root, bool(bends.min() > 1e-6)
+
+    def _step(self, here: Local, move: np.ndarray, rounding: float) -> Local | None:
+        """The full step if it is good. Or else the best shorter one, or None if all go down.
+
+        A step is straight in the sites' values, as textbooks have it. The shorter ones include
+        those that are straight in the position, since they cannot leave the support.
+        """
+        values = here.values + np.outer(_LENGTHS, here.jacobian @ move)
+        trials = np.vstack(
+            [self.likelihood.positions(values), here.position + np.outer(_LENGTHS, move)]
+        )
+        inside = np.isfinite(trials).all(axis=1)
+        trials[~inside] = here.position
+        full = self.objective.evaluate(trials[:1]).values[0]
+        if inside[0] and full - here.height > 0.2 * here.gradient @ move - rounding:
+            return self.likelihood.at(trials[0])
+        heights = np.where(inside, self.objective.evaluate(trials).values, -np.inf)
+        return self.likelihood.at(trials[heights.argmax()]) if heights.max() > here.height else None

@@ -1,0 +1,198 @@
+"""A mixture of normal distributions, by EM from several starts."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.cluster import vq
+
+from bayeslearn.errors import DataError, require_count
+from bayeslearn.learning.estimates import checked_seed
+from bayeslearn.learning.expectation_maximisation import EM, announce, iterate
+from bayeslearn.runtime.blas import one_blas_thread
+
+_TRIAL_STEPS = 30
+_FINALISTS = 3
+
+
+class Mixture(NamedTuple):
+    """For k components in d dimensions, shaped (k,), (k, d) and (k, d, d)."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GaussianMixture(EM):
+    """Its components are in order of the mean of the first column.
+
+    Attributes:
+        weights, means, covariances: The parts of `value`. For a one-dimensional sample each is
+            shaped (k,), and the last holds variances.
+        responsibilities: The probability of each component at each fitted row, (n, k).
+    """
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+    responsibilities: np.ndarray
+    seed: int
+
+    def logpdf(self, x: Any) -> np.ndarray:
+        """The log density at each row."""
+        columns, size = _columns(x), self.value.means.shape[1]
+        if len(columns) != size:
+            raise DataError(f"The mixture has {size} columns, and these rows {len(columns)}.")
+        return _weigh(columns, self.value)[0]
+
+    def _shown(self) -> str:
+        parts = {"weights": self.weights, "means": self.means, "covariances": self.covariances}
+        shown = (f"{name}\n{np.array2string(part, precision=4)}" for name, part in parts.items())
+        return "\n".join([*shown, f"seed {self.seed}"])
+
+
+class _Collapsed(Exception):
+    """A component has closed in on a few rows, where the likelihood has no bound."""
+
+
+@one_blas_thread()
+def gaussian_mixture(
+    x: Any,
+    components: int,
+    *,
+    starts: int = 20,
+    tolerance: float = 1e-7,
+    steps: int = 50_000,
+    seed: int | None = None,
+) -> GaussianMixture:
+    """The highest proper maximum that EM finds, with a full covariance for each component.
+
+    Each start takes a few steps, and the best go on. One in which a component collapses is dropped.
+
+    Args:
+        x: A sample, shaped (n,) or (n, d).
+        tolerance, steps: As in `em`.
+    """
+    require_count("components", components, 1)
+    require_count("starts", starts, 1)
+    seed, columns = checked_seed(seed), _columns(x)
+    problem, rng = _Problem(columns, components), np.random.default_rng(seed)
+    trials, finals = [], list[EM]()
+    for number in range(starts if components > 1 else 1):
+        with suppress(_Collapsed, vq.ClusterError):
+            trials.append(problem.run(problem.start(rng, number), tolerance, _TRIAL_STEPS))
+    for trial in sorted(trials, key=lambda run: -run.log_likelihood):
+        if len(finals) < _FINALISTS:
+            with suppress(_Collapsed):
+                finals.append(problem.run(trial.value, tolerance, steps))
+    if not finals:
+        raise DataError(
+            f"From every start, one of the {components} components closed in on a few rows or on "
+            "tied values, where the likelihood has no bound. Use fewer, or look for outliers."
+        )
+    best = max(finals, key=lambda run: run.log_likelihood)
+    value = _ordered(best.value)
+    weights, means, covariances = (part.ravel() if np.ndim(x) == 1 else part for part in value)
+    fields: dict[str, Any] = vars(best) | {"value": value}
+    return announce(
+        GaussianMixture(
+            **fields,
+            weights=weights,
+            means=means,
+            covariances=covariances,
+            responsibilities=_weigh(columns, value)[1].T,
+            seed=seed,
+        )
+    )
+
+
+class _Problem:
+    """The sample as (d, n), so that every sum runs along memory."""
+
+    def __init__(self, columns: np.ndarray, components: int) -> None:
+        size, rows = columns.shape
+        if rows < components * (size + 1):
+            raise DataError(
+                f"{components} components in {size} dimensions need at least "
+                f"{components * (size + 1)} rows, not {rows}."
+            )
+        self._columns, self._components = columns, components
+        self._centre, self._sd = columns.mean(axis=1)[:, None], columns.std(axis=1)
+        if not np.ptp(columns, axis=1).all():
+            raise DataError(f"Column {np.ptp(columns, axis=1).argmin()} is constant.")
+        self._centred = columns - self._centre
+        self._standard = (self._centred / self._sd[:, None]).T
+        if np.linalg.eigvalsh(self._standard.T @ self._standard / rows)[0] < 1e-13:
+            raise DataError("One column is a combination of the others. Remove it.")
+        self._shares = np.empty(0)
+
+    def start(self, rng: np.random.Generator, number: int) -> Mixture:
+        """k-means, left rough in every other start for variety, with one pooled covariance."""
+        rounds = 1 if number % 2 else 10
+        _, labels = vq.kmeans2(
+            self._standard, self._components, rounds, minit="++", missing="raise", rng=rng
+        )
+        weights, means, covariances = self._moments(np.eye(self._components)[:, labels])
+        pooled = np.tensordot(weights, covariances, 1) + 1e-6 * np.diag(self._sd**2)
+        # Components that share a centre can be told apart only by unequal spreads.
+        spreads = rng.lognormal(0, number % 3 == 2, self._components)
+        return Mixture(weights, means, spreads[:, None, None] * pooled)
+
+    def run(self, start: Mixture, tolerance: float, steps: int) -> EM:
+        return iterate(self._step, self._log_likelihood, _ordered(start), tolerance, steps)
+
+    def _log_likelihood(self, mixture: Mixture) -> float:
+        """Keeps the responsibilities, which are the E-step of the step that follows."""
+        densities, self._shares = _weigh(self._columns, mixture)
+        return float(densities.sum())
+
+    def _step(self, _: Mixture) -> Mixture:
+        # With no more rows than dimensions, a component has no full covariance to settle on.
+        if self._shares.sum(axis=1).min() < len(self._columns) + 0.5:
+            raise _Collapsed
+        mixture = self._moments(self._shares)
+        spreads = np.linalg.eigvalsh(mixture.covariances / np.outer(self._sd, self._sd))
+        resolution = 1e-12 * np.max(np.abs(self._centre[:, 0]) / self._sd + 1)
+        if (spreads[:, 0] < np.maximum(1e-14 * spreads[:, -1], resolution**2)).any():
+            raise _Collapsed
+        return mixture
+
+    def _moments(self, shares: np.ndarray) -> Mixture:
+        counts = shares.sum(axis=1)
+        means = shares @ self._centred.T / counts[:, None]
+        gaps = self._centred - means[:, :, None]
+        covariances = (gaps * shares[:, None]) @ gaps.mT / counts[:, None, None]
+        return Mixture(counts / counts.sum(), means + self._centre.T, covariances)
+
+
+def _weigh(columns: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """The log density of each row, (n,), and each component's share of it, (k, n)."""
+    roots = np.linalg.cholesky(mixture.covariances)
+    z = np.linalg.inv(roots) @ (columns - mixture.means[:, :, None])
+    constants = np.log(mixture.weights) - np.log(np.linalg.diagonal(roots)).sum(axis=1)
+    terms = constants[:, None] - np.einsum("kdn,kdn->kn", z, z) / 2
+    peak = terms.max(axis=0)
+    shares = np.exp(terms - peak)
+    total = shares.sum(axis=0)
+    return peak + np.log(total) - len(columns) * math.log(2 * math.pi) / 2, shares / total
+
+
+def _ordered(mixture: Mixture) -> Mixture:
+    order = np.argsort(mixture.means[:, 0])
+    return Mixture(*(part[order] for part in mixture))
+
+
+def _columns(x: Any) -> np.ndarray:
+    try:
+        values = np.asarray(x, float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The sample must be numbers ({error}).") from None
+    if values.ndim not in (1, 2) or not values.size:
+        raise DataError(f"The sample must be shaped (n,) or (n, d), not {values.shape}.")
+    if not np.isfinite(values).all():
+        row = np.argwhere(~np.isfinite(values))[0, 0]
+        raise DataError(f"The sample is missing or infinite in row {row}.")
+    return np.ascontiguousarray(values.reshape(len(values), -1).T)

@@ -1,0 +1,114 @@
+"""The in-sample risk: the training loss, plus what fitting those same rows took off it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayeslearn.errors import ModelError, require_count
+from bayeslearn.learning.binding import Model, bind
+from bayeslearn.learning.estimates import Estimate, average, checked_seed
+from bayeslearn.learning.forecasts import require_probabilities
+from bayeslearn.learning.learners import Learner, index_of
+from bayeslearn.learning.losses import Loss, LossChoice
+from bayeslearn.learning.regressions import RegressionLearner
+from bayeslearn.learning.risk import Risk, scored
+from bayeslearn.models.priors import require_number
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InSampleRisk(Estimate):
+    """The expected loss on new responses at the same predictors: `training` plus `optimism`."""
+
+    training: Risk
+    optimism: Estimate
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n  training loss {self.training}\n  optimism {self.optimism}"
+
+
+def in_sample_risk(
+    model: Model,
+    data: Any,
+    *,
+    variance: float | None = None,
+    repeats: int = 100,
+    loss: LossChoice = "squared",
+    level: float | None = None,
+    response: Any = None,
+    missing: str = "raise",
+    seed: int | None = None,
+) -> InSampleRisk:
+    """The training loss, corrected for its optimism.
+
+    Under least squares and the squared loss the optimism is 2 variance p / n. Otherwise it comes
+    from `repeats` pairs of refits, to responses that are simulated about the fitted means.
+
+    Args:
+        variance: That of the noise in a measured response. For a ready-made model it defaults to
+            RSS / (n - p). A function needs it.
+
+    The other options are those of `cross_validate`.
+    """
+    chosen, seed = Loss(loss, level), checked_seed(seed)
+    require_count("repeats", repeats, 2)
+    learner = bind(model, data, response, missing, seed)
+    if learner.y.dtype == object:
+        raise ModelError("The optimism is for numbers or two classes. Use cross_validate.")
+    noise, rows = _noise(learner, variance), np.arange(len(learner.y))
+    (fitted,) = learner.forecasts(rows, rows)
+    index = index_of(data, learner.positions)
+    training = Risk(**scored(learner.y, rows, [fitted], chosen, index, learner.notes), seed=seed)
+    if isinstance(learner, RegressionLearner) and learner.least_squares and loss == "squared":
+        optimism = Estimate(2 * noise * len(learner.problem.columns) / len(rows), 0.0)
+    else:
+        rng, means = np.random.default_rng(seed), fitted.forecast.point
+        gaps = [
+            _gap(learner, _simulated(learner, means, noise, rng), chosen) for _ in range(repeats)
+        ]
+        optimism = Estimate(*average(np.array(gaps)), seed)
+    value = training.value + optimism.value
+    # An estimated variance rises and falls with the training loss.
+    spread = value / training.value if variance is None and noise and loss == "squared" else 1.0
+    se = math.hypot(spread * training.se, optimism.se)
+    return InSampleRisk(value, se, seed, training=training, optimism=optimism)
+
+
+def _noise(learner: Learner, variance: float | None) -> float:
+    if learner.binary:
+        if variance is not None:
+            raise ModelError("A response with two classes takes no variance.")
+        return 0.0
+    if variance is not None:
+        require_number("variance", variance, positive=True)
+        return variance
+    if isinstance(learner, RegressionLearner):
+        problem = learner.problem
+        if (spare := problem.squares.rows - len(problem.columns)) > 0 or problem.noise.fixed:
+            return problem.noise.fixed or problem.squares.residual / spare
+    raise ModelError(
+        "The optimism needs the variance of the noise, which the residuals of this model do not "
+        "give. Pass variance=, or use cross_validate."
+    )
+
+
+def _simulated(
+    learner: Learner, means: np.ndarray, noise: float, rng: np.random.Generator
+) -> np.ndarray:
+    shape = (2, len(means))
+    if not learner.binary:
+        return rng.normal(means, math.sqrt(noise), shape)
+    require_probabilities(means)
+    if np.isin(means, (0, 1)).all():
+        raise ModelError("Simulating classes needs their probabilities, and these are all 0 or 1.")
+    return (rng.random(shape) < means).astype(float)
+
+
+def _gap(learner: Learner, pair: np.ndarray, loss: Loss) -> float:
+    """Each fit's loss on the other's responses less that on its own. The noise itself cancels."""
+    rows, gap = np.arange(pair.shape[1]), 0.0
+    for own, other in (pair, pair[::-1]):
+        (fitted,) = learner.with_response(own).forecasts(rows, rows)
+        gap += np.mean(loss.of(other, fitted.forecast)[0] - loss.of(own, fitted.forecast)[0]) / 2
+    return gap

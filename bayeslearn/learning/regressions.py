@@ -1,0 +1,221 @@
+"""A ready-made model as a learner.
+
+The table is read once. A fold then takes rows of its design matrix, and everything that depends on
+their values comes from the training rows: centring, the prior's scale, and a formula's summaries
+and knots. Only the list of a factor's levels is shared.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayeslearn.conjugate import basis as bases
+from bayeslearn.conjugate.averages import Average
+from bayeslearn.conjugate.least_squares import LeastSquares
+from bayeslearn.conjugate.mixtures import StudentMixture
+from bayeslearn.conjugate.posterior import Posterior
+from bayeslearn.errors import DataError
+from bayeslearn.inference.entry import fit
+from bayeslearn.learning.downdating import Factorisation
+from bayeslearn.learning.estimable import submodels
+from bayeslearn.learning.forecasts import Chance, Forecast, Students
+from bayeslearn.learning.learners import Learner, Part, members
+from bayeslearn.models import exact, priors
+from bayeslearn.models.descriptions import Polynomial, ReadyMade
+from bayeslearn.models.regression import Regression, regression
+from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.tables.aliasing import dependence
+from bayeslearn.tables.design import Design
+from bayeslearn.tables.frames import as_frame
+
+# These take their scale from the columns, so they say nothing of one that the rows leave open.
+_FROM_THE_ROWS = (*priors.FLAT_INTERCEPT, priors.UnitInformation)
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionLearner(Learner):
+    problem: Regression
+    frame: pd.DataFrame
+    seed: int
+    y: np.ndarray
+    positions: np.ndarray
+    notes: tuple[str, ...]
+    binary: bool
+
+    @classmethod
+    def of(cls, model: ReadyMade, data: Any, missing: str, seed: int) -> "RegressionLearner":
+        problem, frame = regression(model, data, missing), as_frame(data)
+        design = problem.design
+        if design.dropped_rows:
+            frame = frame.drop(index=list(design.dropped_rows))
+        positions = frame.index.to_numpy()
+        return cls(problem, frame, seed, design.y, positions, design.notes, problem.binary)
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether the predicted mean is that of least squares."""
+        return isinstance(self.problem.model.prior, priors.Flat)
+
+    def with_response(self, y: np.ndarray) -> "RegressionLearner":
+        return replace(self, y=y, problem=_on(self.problem, self.problem.design.x, y))
+
+    def forecasts(self, train: np.ndarray, test: np.ndarray) -> Iterator[Part]:
+        problem, design, y = self.problem, self._coded_by(train), self.y[train]
+        fold = _on(problem, design.x[train], y)
+        if isinstance(problem.model, Polynomial):
+            if len(np.unique(design.x[train, -1])) < len(problem.columns):
+                raise DataError(
+                    f"A training set has too few distinct values of {design.columns[-1]!r} for "
+                    f"degree {len(problem.columns) - 1}. Lower it, or use more folds."
+                )
+        elif isinstance(problem.model.prior, _FROM_THE_ROWS) and dependence(fold.design.x).aliased:
+            for rows, x, without in submodels(design, train, test):
+                smaller = _on(_with_columns(problem, x[train]), x[train], y)
+                yield Part(rows, self._fitted(smaller, x[rows]), without)
+            return
+        yield Part(test, self._fitted(fold, design.x[test]))
+
+    def held_out(self, folds: np.ndarray) -> Iterator[Part]:
+        with one_blas_thread():
+            return iter(list(self._held_out(folds)))
+
+    def best_means(self, train: np.ndarray, test: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        if self.binary:
+            return super().best_means(train, test, truth)
+        problem = self.problem
+        x = problem.basis.features(problem.design.x)
+        squares = LeastSquares.of(x[train], truth[train] - problem.offset, intercept=False)
+        return problem.offset + x[test] @ squares.solve(squares.effects)
+
+    def _held_out(self, folds: np.ndarray) -> Iterator[Part]:
+        problem, whole = self.problem, self._factorisation()
+        if whole is None:
+            yield from super().held_out(folds)
+        elif self.least_squares and problem.free_sigma and folds.max() + 1 == len(folds):
+            rows, laws = whole.one_at_a_time(self.y)
+            if len(rows):
+                yield Part(rows, Students(laws.loc[:, 0], laws.__getitem__))  # type: ignore[arg-type]
+            for row in np.delete(np.arange(len(folds)), rows):
+                yield from self.without(row[None])
+        else:
+            for rows in members(folds):
+                if (squares := whole.without(rows)) is None:
+                    yield from self.without(rows)
+                else:
+                    # An exact posterior reads nothing of the rows but their squares.
+                    fold = replace(problem, squares=squares)
+                    yield Part(rows, _exact(fold, _posteriors(fold), problem.design.x[rows]))
+
+    def _factorisation(self) -> Factorisation | None:
+        """None unless the columns are the same for every fold, and the posterior is exact."""
+        problem, squares = self.problem, self.problem.squares
+        if problem.binary or isinstance(problem.model.prior, priors.Laplace | priors.PerTerm):
+            return None
+        if self._learns or not squares.identified or not problem.columns or problem.noiseless:
+            return None
+        features = problem.basis.features(problem.design.x)
+        return Factorisation.of(features, self.y - problem.offset, squares)
+
+    @cached_property
+    def _learns(self) -> bool:
+        """Whether the formula takes more from the rows than the lists of their levels."""
+        memory = self.problem.design.coding.memory
+        settled = getattr(self.problem.model.prior, "learned_on", None)
+        return not settled and not all(isinstance(entry, list) for entry in memory.values())
+
+    def _coded_by(self, train: np.ndarray) -> Design:
+        """Every row's columns, under what the formula learns from the rows `train`."""
+        design, frame = self.problem.design, self.frame
+        if not self._learns or len(train) == len(frame):
+            return design
+        memory: dict[str, Any] = {}
+        for call, entry in design.coding.memory.items():
+            if isinstance(entry, list):
+                memory[call] = entry
+            elif call.startswith("Call(func=Name(id='bs'") and "extrapolation" not in call:
+                # Wider ends only extend the outer pieces, to held-out rows that bs would refuse.
+                memory[call] = {end: entry[end] for end in ("lower_bound", "upper_bound")}
+        coding = replace(design.coding, memory=memory)
+        for rows in (frame.iloc[train], frame):  # the first fills the memory
+            x = coding.apply({name: rows[name] for name in coding.levels}, rows.index)
+        return replace(design, x=x)
+
+    def _fitted(self, fold: Regression, x: np.ndarray) -> Forecast:
+        rows, size = fold.squares.rows, len(fold.columns)
+        if (fold.noise.improper or fold.binary) and rows <= size:
+            raise DataError(
+                f"A training set has {rows} rows, too few for {fold.model}. Use more rows or "
+                "folds, or fewer terms."
+            )
+        if fold.free_sigma and fold.noise.improper and not fold.squares.residual > 0:
+            raise DataError(f"{fold.model} fits a training set exactly, so sigma has no posterior.")
+        if posteriors := _posteriors(fold):
+            return _exact(fold, posteriors, x)
+        return _sampled(fold, x, self.seed)
+
+
+def _on(problem: Regression, x: np.ndarray, y: np.ndarray) -> Regression:
+    """The regression on other rows. Its basis may stay, since priors are set by `squares`."""
+    features = problem.basis.features(x)
+    constant = problem.basis.intercept and bool((features[:, 0] == 1).all())
+    squares = LeastSquares.of(features, y - problem.offset, intercept=constant)
+    return replace(problem, design=replace(problem.design, x=x, y=y), squares=squares)
+
+
+def _with_columns(problem: Regression, x: np.ndarray) -> Regression:
+    size = x.shape[1]
+    basis = bases.centred(x) if problem.basis.intercept else bases.unchanged(size)
+    return replace(problem, basis=basis, columns=tuple(map(str, range(size))), terms={})
+
+
+def _posteriors(fold: Regression) -> list[Posterior]:
+    """One, or one for each degree. None if the model has to be sampled."""
+    unknown_degree = isinstance(fold.model, Polynomial) and fold.model.degree is None
+    problems = map(fold.at_degree, range(len(fold.columns))) if unknown_degree else [fold]
+    return [posterior for posterior in map(exact.posterior, problems) if posterior]
+
+
+def _exact(fold: Regression, posteriors: list[Posterior], x: np.ndarray) -> Forecast:
+    weights = np.ones(1)
+    if isinstance(fold.model, Polynomial) and len(posteriors) > 1:
+        log_prior = special.xlogy(1, fold.model.degree_weights()[: len(posteriors)])
+        weights = special.softmax(log_prior + [each.log_evidence for each in posteriors])
+        posteriors = [posteriors[degree] for degree in np.flatnonzero(weights > 1e-16)]
+        weights = weights[weights > 1e-16]
+    features, theta = fold.basis.features(x), np.zeros(len(fold.columns))
+    for weight, posterior in zip(weights, posteriors, strict=True):
+        log_g, within = posterior.nodes()
+        mean = posterior.directions.theta(within @ posterior.given(log_g).mean / within.sum())
+        theta[: len(mean)] += weight * mean
+    average = Average(posteriors, weights.tolist())
+
+    def build(rows: slice) -> StudentMixture:
+        maps = [each.directions.theta for each in posteriors]
+        maps = [each.then(features[rows, : len(each.offset)]) for each in maps]
+        laws = average.linear(maps, noisy=True)
+        return replace(laws, loc=laws.loc + fold.offset)
+
+    return Students(fold.offset + features @ theta, build)
+
+
+def _sampled(fold: Regression, x: np.ndarray, seed: int) -> Forecast:
+    from bayeslearn.models import bindings  # loads JAX, which exact posteriors do without
+
+    run = fit(fold.model.program, bindings.arguments(fold), seed=seed, progress=False)
+    drawn = bindings.parameters(fold, run.draws)
+    theta, features = drawn.theta.reshape(-1, drawn.theta.shape[-1]), fold.basis.features(x)
+    if drawn.sigma is None:
+        blocks = np.split(features, range(256, len(x), 256))
+        return Chance(np.concatenate([special.expit(b @ theta.T).mean(axis=1) for b in blocks]))
+    weights, sigma = np.full(len(theta), 1 / len(theta)), drawn.sigma.ravel()
+
+    def build(rows: slice) -> StudentMixture:
+        loc = features[rows] @ theta.T
+        return StudentMixture(weights, np.inf, loc, np.broadcast_to(sigma, loc.shape))
+
+    return Students(features @ theta.mean(axis=0), build, block=256)

@@ -1,0 +1,138 @@
+"""The mean loss of a model on the rows that it was fitted to, or on others."""
+
+# ruff: noqa: PT028  `test_loss` is no test
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeslearn.errors import DataError, quoted
+from bayeslearn.learning.binding import Model, bind, bind_several
+from bayeslearn.learning.estimates import Estimate, average, checked_seed
+from bayeslearn.learning.functions import length, regular, require_same_order
+from bayeslearn.learning.learners import Learner, Part, index_of
+from bayeslearn.learning.losses import Loss, LossChoice
+from bayeslearn.learning.responses import Response
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Risk(Estimate):
+    """A mean loss. `se` is that of a mean of independent rows.
+
+    Attributes:
+        loss: The loss, in words.
+        losses, predictions: At each row, under the table's own index.
+        notes: Things worth knowing, such as dropped rows.
+    """
+
+    loss: str
+    losses: pd.Series
+    predictions: pd.Series
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        lines = [f"{super().__repr__()}, {self._details()}", *(f"Note: {n}" for n in self.notes)]
+        return "\n".join(lines)
+
+    def _details(self) -> str:
+        return f"{self.loss} loss on {len(self.losses)} rows"
+
+
+def mean_loss(
+    y: Any, predictions: Any, loss: LossChoice = "squared", *, level: float | None = None
+) -> Risk:
+    """The mean loss of predictions that are already made. See `cross_validate` for their forms."""
+    chosen = Loss(loss, level)
+    if np.ndim(y) != 1 or not len(y):
+        raise DataError(f"y must be one column with some rows, not of shape {np.shape(y)}.")
+    require_same_order("predictions", predictions, y)
+    column = y if isinstance(y, pd.Series) else pd.Series(np.asarray(y))
+    response, rows = Response.of(column.reset_index(drop=True).rename("y")), np.arange(len(y))
+    parts = [Part(rows, response.forecast(predictions, rows, len(rows)))]
+    return Risk(**scored(response.y, rows, parts, chosen, column.index))
+
+
+def training_loss(
+    model: Model,
+    data: Any,
+    *,
+    loss: LossChoice = "squared",
+    level: float | None = None,
+    response: Any = None,
+    missing: str = "raise",
+    seed: int | None = None,
+) -> Risk:
+    """The mean loss on the rows that were fitted. The options are those of `cross_validate`."""
+    chosen, seed = Loss(loss, level), checked_seed(seed)
+    learner = bind(model, data, response, missing, seed)
+    rows = np.arange(len(learner.y))
+    return _risk(learner, rows, rows, chosen, index_of(data, learner.positions), seed)
+
+
+def test_loss(
+    model: Model,
+    train: Any,
+    test: Any,
+    *,
+    loss: LossChoice = "squared",
+    level: float | None = None,
+    response: Any = None,
+    missing: str = "raise",
+    seed: int | None = None,
+) -> Risk:
+    """The mean loss on `test` of a fit to `train`. The options are those of `cross_validate`."""
+    chosen, seed = Loss(loss, level), checked_seed(seed)
+    learner, (fitted, new) = bind_several(model, [train, test], response, missing, seed)
+    index = index_of(test, learner.positions[new] - length(regular(train)))
+    return _risk(learner, fitted, new, chosen, index, seed)
+
+
+# Or pytest would collect it from any test file that imports it.
+test_loss.__test__ = False  # type: ignore[attr-defined]
+
+
+def _risk(
+    learner: Learner, train: np.ndarray, test: np.ndarray, loss: Loss, index: pd.Index, seed: int
+) -> Risk:
+    parts = learner.forecasts(train, test)
+    return Risk(**scored(learner.y, test, parts, loss, index, learner.notes), seed=seed)
+
+
+def scored(
+    y: np.ndarray,
+    rows: np.ndarray,
+    parts: Iterable[Part],
+    loss: Loss,
+    index: pd.Index,
+    notes: tuple[str, ...] = (),
+    groups: np.ndarray | None = None,
+) -> dict[str, Any]:
+    """The fields of a `Risk`, from parts that cover `rows` of `y`."""
+    losses, predictions = np.empty(len(y)), np.empty_like(y)
+    reduced, lost = 0, dict[str, None]()
+    for part in parts:
+        losses[part.rows], predictions[part.rows] = loss.of(y[part.rows], part.forecast)
+        reduced += len(part.rows) * bool(part.without)
+        lost |= dict.fromkeys(part.without)
+    losses, predictions = losses[rows], predictions[rows]
+    if (undefined := np.isnan(losses)).any():
+        raise DataError(
+            f"The loss is NaN in {undefined.sum()} rows, first at {index[undefined][0]}."
+        )
+    if reduced:
+        notes += (
+            f"For {reduced} of {len(rows)} rows the training set could not estimate a coefficient, "
+            f"as for a level that it lacks. Each was predicted without such terms: {quoted(lost)}.",
+        )
+    value, se = average(losses, groups)
+    return {
+        "value": value,
+        "se": se,
+        "loss": str(loss),
+        "losses": pd.Series(losses, index, name="loss"),
+        "predictions": pd.Series(predictions, index, name="prediction"),
+        "notes": notes,
+    }

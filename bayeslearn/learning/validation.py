@@ -1,0 +1,91 @@
+"""K-fold and leave-one-out cross-validation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeslearn.errors import DataError, ModelError, require_count
+from bayeslearn.learning.binding import Model, bind
+from bayeslearn.learning.estimates import checked_seed
+from bayeslearn.learning.functions import length, regular, require_same_order
+from bayeslearn.learning.learners import index_of
+from bayeslearn.learning.losses import Loss, LossChoice
+from bayeslearn.learning.risk import Risk, scored
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CrossValidation(Risk):
+    """`folds` has the fold of each row, numbered from 0."""
+
+    folds: pd.Series
+
+    def _details(self) -> str:
+        return f"{super()._details()} in {self.folds.max() + 1} folds"
+
+
+def cross_validate(
+    model: Model,
+    data: Any,
+    *,
+    folds: Any = 10,
+    shuffle: bool = True,
+    loss: LossChoice = "squared",
+    level: float | None = None,
+    response: Any = None,
+    missing: str = "raise",
+    seed: int | None = None,
+) -> CrossValidation:
+    """The mean loss of each row when it is predicted from the other folds.
+
+    Args:
+        model: A formula, for least squares; a ready-made model; or a function of (train, test)
+            that predicts the rows of test, which lacks the response. It may return values, class
+            probabilities, a frozen SciPy distribution or a `Prediction`.
+        data: A table. For a function, a dict's arrays may have further axes.
+        folds: How many; "loo" to leave out one row at a time; or a label for each row.
+        shuffle: Whether rows go to folds at random, rather than in consecutive blocks.
+        loss: "squared", "absolute", "quantile", "zero_one", "log", or a function of the
+            responses and the predicted means that gives each row's loss.
+        level: That of the quantile loss.
+        response: The column that a function predicts, "y" by default.
+        missing: "raise", or "drop" to leave out incomplete rows.
+        seed: The same seed gives the same folds. None picks one and records it.
+    """
+    chosen, seed = Loss(loss, level), checked_seed(seed)
+    learner = bind(model, data, response, missing, seed)
+    rows, index = np.arange(len(learner.y)), index_of(data, learner.positions)
+    groups = None
+    if np.ndim(folds):
+        fold_of = groups = _labelled(folds, data, learner.positions)
+    elif isinstance(folds, str):
+        if folds != "loo":
+            raise ModelError(f"folds is a number, 'loo' or a label for each row, not {folds!r}.")
+        fold_of = rows
+    else:
+        fold_of = _blocks(folds, len(rows))
+        fold_of = np.random.default_rng(seed).permutation(fold_of) if shuffle else fold_of
+    if not fold_of.any():
+        raise DataError("Cross-validation needs at least two folds, with a row in each.")
+    parts = learner.held_out(fold_of)
+    fields = scored(learner.y, rows, parts, chosen, index, learner.notes, groups)
+    return CrossValidation(**fields, seed=seed, folds=pd.Series(fold_of, index, name="fold"))
+
+
+def _blocks(count: int, rows: int) -> np.ndarray:
+    """The earlier blocks take the rows that are left over."""
+    require_count("folds", count, 2)
+    if count > rows:
+        raise DataError(f"{rows} rows cannot fill {count} folds. Use fewer, or folds='loo'.")
+    return np.repeat(np.arange(count), rows // count + (np.arange(count) < rows % count))
+
+
+def _labelled(labels: Any, data: Any, positions: np.ndarray) -> np.ndarray:
+    require_same_order("folds", labels, data)
+    if np.shape(labels) != (rows := length(regular(data)),):
+        raise DataError(f"folds has shape {np.shape(labels)}, not a label for each of {rows} rows.")
+    codes = pd.factorize(np.asarray(labels)[positions])[0]
+    if (codes < 0).any():
+        raise DataError(f"folds has no label in row {positions[codes.argmin()]}.")
+    return codes
