@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.learning.functions import FunctionLearner, length, regular, stacked
+from bayeslearn.learning.functions import FunctionLearner, length, names, regular, stacked
 from bayeslearn.learning.learners import Learner
 from bayeslearn.learning.regressions import RegressionLearner
 from bayeslearn.models import priors
@@ -46,6 +46,10 @@ def bind_several(
     try:
         learner = bind(model, stacked(tables), response, missing, seed)
     except DataError as error:
+        # Stacking fills a column that a table lacks with gaps, which matter only if it is used.
+        for name in {name for t in tables for name in names(tables[0]) if name not in names(t)}:
+            if f"{name!r} has" in str(error) or f"{name!r} is missing" in str(error):
+                raise DataError(f"The tables differ: not all have {name!r}.") from None
         where = f" Rows are counted through the tables in turn, and the first has {ends[0]}."
         raise DataError(f"{error}{where * (' row ' in str(error))}") from None
     parts = np.split(np.arange(len(learner.y)), np.searchsorted(learner.positions, ends[:-1]))

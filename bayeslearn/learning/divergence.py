@@ -14,6 +14,7 @@ from bayeslearn.learning.forecasts import is_discrete, log_density_of, method
 type Integrand = Callable[[np.ndarray], np.ndarray]
 
 _LOGITS = np.linspace(-36, 36, 2**14 + 1)  # of the quadrature's levels, out to 2e-16
+_NEAR_UNDERFLOW = 600.0  # exp(-745) is 0
 _SUMMED = 2**18  # values on each side of a discrete distribution's median
 
 
@@ -68,8 +69,8 @@ def _probabilities(p: Any, q: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _log_density(distribution: Any) -> Integrand:
-    if isinstance(distribution, stats.gaussian_kde):
-        return lambda x: distribution.logpdf(x.T)
+    if isinstance(distribution, (stats.gaussian_kde, type(stats.dirichlet([1, 1])))):
+        return lambda x: distribution.logpdf(x.T)  # these two take points as columns
     function = getattr(distribution, "log_prob", distribution)
     if method(distribution, "logpdf", "logpmf"):
         function = log_density_of(distribution)
@@ -135,13 +136,19 @@ def _integrated(integrand: Integrand, p: Any) -> Estimate:
     tails, step = special.expit(-np.abs(_LOGITS)), _LOGITS[1] - _LOGITS[0]
     with np.errstate(all="ignore"):
         lower, upper = method(p, "ppf", "icdf")(tails), method(p, "isf", "iccdf")(tails)
-        terms = integrand(np.where(_LOGITS < 0, lower, upper)) * tails * (1 - tails)
-    # Far out, a quantile may round onto the support's end, or a density underflow.
-    broken = ~np.isfinite(terms)
+        values = integrand(x := np.where(_LOGITS < 0, lower, upper))
+    # A value that is not finite means that q is 0, unless a quantile has rounded onto the end of
+    # the support, or q is one of those whose log density underflows with the density.
+    broken, (low, high) = ~np.isfinite(values), p.support()
+    underflows = np.max(values[~broken], initial=0) > _NEAR_UNDERFLOW
+    if not underflows and (values[(low < x) & (x < high)] == np.inf).any():
+        return Estimate(math.inf, 0.0)
     if (central := broken & (tails > 1e-3)).any():
-        return Estimate(float(_defined(terms[central]).sum()), 0.0)
+        _defined(values[central])
+        raise ModelError("q's density underflows where p has mass. Pass a log density instead.")
     first = np.max(np.flatnonzero(broken & (_LOGITS < 0)), initial=-1) + 1
-    terms = terms[first : np.min(np.flatnonzero(broken & (_LOGITS > 0)), initial=len(terms))]
+    last = np.min(np.flatnonzero(broken & (_LOGITS > 0)), initial=len(values))
+    terms = (values * tails * (1 - tails))[first:last]
     beyond, span = 0.0, round(2 / step)
     for tail in (terms, terms[::-1]):
         outer, inner = np.abs(tail[:span]).mean(), np.abs(tail[span : 2 * span]).mean()

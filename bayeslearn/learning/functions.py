@@ -32,10 +32,10 @@ class FunctionLearner(Learner):
         if missing not in ("raise", "drop"):
             raise ModelError(f"missing is 'raise' or 'drop', not {missing!r}.")
         table = regular(data)
-        if name not in (names := _names(table)):
+        if name not in (columns := names(table)):
             raise DataError(
-                f"The table has no column {name!r}.{suggestion(str(name), names)} Name the one to "
-                f"predict with response=. Its columns are {quoted(names)}."
+                f"The table has no column {name!r}.{suggestion(str(name), columns)} Name the one "
+                f"to predict with response=. Its columns are {quoted(columns)}."
             )
         column = pd.Series(_column(table, name), name=name)
         positions, notes = np.arange(len(column)), []
@@ -100,28 +100,28 @@ def take(table: Any, rows: np.ndarray) -> Any:
 
 def stacked(tables: Sequence[Any]) -> Any:
     """The rows of regular tables in turn, with the first one's columns."""
-    first, names = tables[0], _names(tables[0])
+    first, columns = tables[0], names(tables[0])
     if len({type(table) for table in tables}) > 1:
-        return stacked([pd.DataFrame({n: _column(t, n) for n in _names(t)}) for t in tables])
+        return stacked([pd.DataFrame({n: _column(t, n) for n in names(t)}) for t in tables])
     if isinstance(first, pd.DataFrame):
-        joined = pd.concat(tables)[list(dict.fromkeys(names))]
+        joined = pd.concat(tables)[list(dict.fromkeys(columns))]
         for name, kind in first.dtypes.items():
             # pandas forgets the order of levels unless every table declares the same ones.
             if isinstance(kind, pd.CategoricalDtype) and joined[name].dtype != kind:
                 levels = dict.fromkeys([*kind.categories, *joined[name].dropna().unique()])
                 joined[name] = pd.Categorical(joined[name], list(levels))
         return joined
-    if absent := [name for table in tables for name in names if name not in _names(table)]:
+    if absent := [name for table in tables for name in columns if name not in names(table)]:
         raise DataError(f"The tables differ: not all have {quoted(dict.fromkeys(absent))}.")
     if isinstance(first, Mapping):
-        joined = {n: np.concatenate([t[n] for t in tables]) for n in names if np.ndim(first[n])}
+        joined = {n: np.concatenate([t[n] for t in tables]) for n in columns if np.ndim(first[n])}
         return {**first, **joined}
     import polars  # loaded already, since these are its tables
 
-    return polars.concat([table.select(names) for table in tables], how="vertical_relaxed")
+    return polars.concat([table.select(columns) for table in tables], how="vertical_relaxed")
 
 
-def _names(table: Any) -> list[Any]:
+def names(table: Any) -> list[Any]:
     return list(getattr(table, "columns", table))
 
 
@@ -147,7 +147,7 @@ def _with(table: Any, name: Any, values: np.ndarray) -> Any:
 
 def _incomplete(table: Any, rows: int) -> np.ndarray:
     gaps = np.zeros(rows, bool)
-    for name in _names(table):
+    for name in names(table):
         if np.ndim(table[name]) > 1:
             gaps |= pd.isna(np.asarray(table[name])).reshape(rows, -1).any(axis=1)
         elif np.ndim(table[name]):

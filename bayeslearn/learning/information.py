@@ -208,7 +208,7 @@ def _simulated(
     # The score has mean 0 only if the draws follow the density, and its support stays put.
     drift = np.abs(sums.mean(axis=0)) - 7 * sums.std(axis=0) / math.sqrt(count)
     if not np.isfinite(squares).all() or (drift > 1e-8).any():
-        raise _no_expectation(site, "is censored, or has a support that moves with a parameter")
+        raise _no_expectation(site, "is censored, is degenerate here, or has a support that moves")
     return squares.mean(axis=0)
 
 

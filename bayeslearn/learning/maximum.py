@@ -12,7 +12,7 @@ from bayeslearn.errors import FitWarning, ModelError, require_count
 from bayeslearn.learning.estimates import checked_seed
 from bayeslearn.learning.likelihood import Likelihood, Local
 from bayeslearn.optimize.modes import find_maximum
-from bayeslearn.optimize.newton import MOST_PARAMETERS
+from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
 from bayeslearn.optimize.objective import LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.arguments import Program
@@ -21,6 +21,7 @@ from bayeslearn.runtime.threads import Workers
 
 _INFORMATION = {"newton": "observed", "scoring": "expected"}
 _LENGTHS = 0.5 ** np.r_[0:20, 20:64:4]
+_LOG_TRUSTED = 18.0  # of a positive parameter
 _WHAT = "likelihood's maximum"
 
 
@@ -127,9 +128,7 @@ class _Search:
     def run(self, start: Any, steps: int) -> tuple[list[Local], np.ndarray | None]:
         """The iterates, and the root at the last if it is a maximum."""
         if start is None:
-            count, rng = affordable_starts(self.objective.target), np.random.default_rng(self.seed)
-            starts = dispersed(self.objective, count, rng).positions
-            peak = find_maximum(self.objective, starts, _WHAT)
+            peak = self._highest()
             path, root = [self.likelihood.at(peak.position)], peak.factor
         else:
             path, root = [self.likelihood.given(start, "start")], np.eye(self.likelihood.size)
@@ -156,6 +155,29 @@ class _Search:
                 "is not identified, so there are no standard errors."
             )
         return path, root
+
+    def _highest(self) -> Peak:
+        """The highest peak from many starts, other than those that rounding makes.
+
+        At a shape of 1e16, as a Student-t's may reach, differences of log-gamma are noise, and
+        can look higher than the true maximum.
+        """
+        objective, target = self.objective, self.objective.target
+        rng = np.random.default_rng(self.seed)
+        starts = dispersed(objective, affordable_starts(target), rng).positions
+        try:
+            return find_maximum(objective, starts, _WHAT)
+        except ModelError:
+            ceiling = np.where(target.unbounded, np.inf, _LOG_TRUSTED)
+            ends = objective.climb(starts).positions
+            again = objective.climb(np.where(ends > ceiling, 0.0, ends)).positions
+            again = again[(again <= ceiling).all(axis=1)]
+            if (ends <= ceiling).all() or not len(again):
+                raise
+            peak = find_maximum(objective, again, _WHAT)
+            if objective.evaluate(np.minimum(ends, ceiling)).values.max() > peak.value + 0.01:
+                raise  # the boundary is truly higher
+            return peak
 
     def _whitened(self, here: Local, root: np.ndarray) -> tuple[np.ndarray, bool]:
         """A root of the inverse information, and whether that is positive definite.
@@ -189,5 +211,8 @@ class _Search:
         full = self.objective.evaluate(trials[:1]).values[0]
         if inside[0] and full - here.height > 0.2 * here.gradient @ move - rounding:
             return self.likelihood.at(trials[0])
+        # A long step may gain by emptying a weight or a scale, and there is no way back from that.
+        bounded = ~self.objective.target.unbounded
+        inside &= (np.abs(trials - here.position)[:, bounded] <= 1).all(axis=1)
         heights = np.where(inside, self.objective.evaluate(trials).values, -np.inf)
         return self.likelihood.at(trials[heights.argmax()]) if heights.max() > here.height else None

@@ -65,6 +65,16 @@ def test_a_predictor_near_1e8(start):
     assert found.se["sigma"] == pytest.approx(found.value["sigma"] / np.sqrt(40), rel=1e-5)
 
 
+def test_rounding_at_huge_degrees_of_freedom_does_not_hide_the_maximum():
+    def student(y):
+        df, scale = (numpyro.sample(name, dist.HalfNormal()) for name in ("df", "scale"))
+        numpyro.sample("y", dist.StudentT(df, numpyro.sample("loc", dist.Normal()), scale), obs=y)
+
+    y = stats.t.ppf(np.linspace(0.005, 0.995, 100), 3, 1000, 50)
+    found = learning.maximum_likelihood(student, {"y": y}, seed=0)
+    np.testing.assert_allclose(found.value[["df", "loc", "scale"]], stats.t.fit(y, 3), rtol=1e-4)
+
+
 def test_a_simplex_has_the_multinomial_covariance():
     def die(y):
         numpyro.sample(

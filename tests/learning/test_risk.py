@@ -89,6 +89,8 @@ def test_a_truth_that_is_not_the_generators_is_refused():
         (stats.cauchy(), stats.cauchy(2, 3), np.log(20 / 12)),
         (stats.beta(0.5, 0.5), stats.uniform(), np.log(4 / np.pi)),
         (stats.t(3), stats.norm(), 1.5 + np.log(2 * np.pi) / 2 - stats.t(3).entropy()),
+        (stats.uniform(10), stats.beta(2, 2, 10), 2 - np.log(6)),
+        (stats.dirichlet([2, 2]), stats.dirichlet([1, 1]), np.log(6) - 5 / 3),
         (stats.poisson(3), stats.poisson(5), 3 * np.log(0.6) + 2),
         (
             stats.multivariate_normal([0, 0]),
@@ -110,6 +112,7 @@ def test_divergences(p, q, divergence):
         (stats.cauchy(), stats.norm()),
         (stats.cauchy(), stats.logistic()),
         (stats.norm(8), stats.expon()),
+        (stats.norm(), lambda x: stats.truncnorm.logpdf(x, -5, 5)),
         (stats.poisson(1), stats.binom(50, 0.02)),
     ],
 )
@@ -131,6 +134,7 @@ def test_cross_entropy_is_entropy_plus_divergence():
     [
         ([1, 2], [2, 1], "sum of 1"),
         (stats.poisson(1), stats.norm(), "discrete"),
+        (stats.norm(), stats.laplace(0, 0.001), "underflows"),
         ([0.1, 0.4], stats.norm(), "cross_entropy"),
         (stats.norm([0, 1]), stats.norm(), "one distribution"),
     ],

@@ -243,6 +243,13 @@ def test_bad_input_is_named(model, options, message):
         cross_validate(model, table(), **options)
 
 
+def test_a_test_table_needs_only_the_columns_that_are_used():
+    whole = test_loss("y ~ x", table(), table(5, seed=1))
+    assert test_loss("y ~ x", table(), table(5, seed=1)[["y", "x"]]).value == whole.value
+    with pytest.raises(bl.DataError, match="not all have 'x'"):
+        test_loss("y ~ x", table(), table(5)[["y"]])
+
+
 def test_cross_validating_a_linear_model_imports_no_jax():
     code = (
         "import sys, bayeslearn as bl\n"
