@@ -12,20 +12,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayeslearn.conjugate import basis as bases
-from bayeslearn.conjugate.averages import Average
 from bayeslearn.conjugate.least_squares import LeastSquares
-from bayeslearn.conjugate.mixtures import StudentMixture
-from bayeslearn.conjugate.posterior import Posterior
 from bayeslearn.errors import DataError
-from bayeslearn.inference.entry import fit
+from bayeslearn.learning import predictive
 from bayeslearn.learning.downdating import Factorisation
 from bayeslearn.learning.estimable import submodels
-from bayeslearn.learning.forecasts import Chance, Forecast, Students
+from bayeslearn.learning.forecasts import Forecast, Students
+from bayeslearn.learning.functions import length
 from bayeslearn.learning.learners import Learner, Part, members
-from bayeslearn.models import exact, priors
+from bayeslearn.models import priors
 from bayeslearn.models.descriptions import Polynomial, ReadyMade
 from bayeslearn.models.regression import Regression, regression
 from bayeslearn.runtime.blas import one_blas_thread
@@ -40,7 +37,7 @@ _FROM_THE_ROWS = (*priors.FLAT_INTERCEPT, priors.UnitInformation)
 @dataclass(frozen=True, eq=False)
 class RegressionLearner(Learner):
     problem: Regression
-    frame: pd.DataFrame
+    data: Any
     seed: int
     y: np.ndarray
     positions: np.ndarray
@@ -49,12 +46,12 @@ class RegressionLearner(Learner):
 
     @classmethod
     def of(cls, model: ReadyMade, data: Any, missing: str, seed: int) -> "RegressionLearner":
-        problem, frame = regression(model, data, missing), as_frame(data)
+        problem = regression(model, data, missing)
         design = problem.design
-        if design.dropped_rows:
-            frame = frame.drop(index=list(design.dropped_rows))
-        positions = frame.index.to_numpy()
-        return cls(problem, frame, seed, design.y, positions, design.notes, problem.binary)
+        positions = np.arange(len(design.y))
+        if len(positions) < length(data):
+            positions = np.setdiff1d(as_frame(data).index, design.dropped_rows).astype(int)
+        return cls(problem, data, seed, design.y, positions, design.notes, problem.binary)
 
     @property
     def least_squares(self) -> bool:
@@ -107,16 +104,18 @@ class RegressionLearner(Learner):
                 if (squares := whole.without(rows)) is None:
                     yield from self.without(rows)
                 else:
-                    # An exact posterior reads nothing of the rows but their squares.
                     fold = replace(problem, squares=squares)
-                    yield Part(rows, _exact(fold, _posteriors(fold), problem.design.x[rows]))
+                    yield Part(rows, predictive.exactly(fold, problem.design.x[rows]))
 
     def _factorisation(self) -> Factorisation | None:
         """None unless the columns are the same for every fold, and the posterior is exact."""
         problem, squares = self.problem, self.problem.squares
-        if problem.binary or isinstance(problem.model.prior, priors.Laplace | priors.PerTerm):
+        if not predictive.is_exact(problem) or self._learns or not problem.columns:
             return None
-        if self._learns or not squares.identified or not problem.columns or problem.noiseless:
+        # Under an improper prior, a table with no noise was refused already.
+        if not problem.noise.improper and problem.noiseless:
+            return None
+        if not squares.identified:
             return None
         features = problem.basis.features(problem.design.x)
         return Factorisation.of(features, self.y - problem.offset, squares)
@@ -128,10 +127,14 @@ class RegressionLearner(Learner):
         settled = getattr(self.problem.model.prior, "learned_on", None)
         return not settled and not all(isinstance(entry, list) for entry in memory.values())
 
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
+        return as_frame(self.data).loc[self.positions]
+
     def _coded_by(self, train: np.ndarray) -> Design:
         """Every row's columns, under what the formula learns from the rows `train`."""
-        design, frame = self.problem.design, self.frame
-        if not self._learns or len(train) == len(frame):
+        design = self.problem.design
+        if not self._learns or len(train) == len(self.y):
             return design
         memory: dict[str, Any] = {}
         for call, entry in design.coding.memory.items():
@@ -141,7 +144,7 @@ class RegressionLearner(Learner):
                 # Wider ends only extend the outer pieces, to held-out rows that bs would refuse.
                 memory[call] = {end: entry[end] for end in ("lower_bound", "upper_bound")}
         coding = replace(design.coding, memory=memory)
-        for rows in (frame.iloc[train], frame):  # the first fills the memory
+        for rows in (self._frame.iloc[train], self._frame):  # the first fills the memory
             x = coding.apply({name: rows[name] for name in coding.levels}, rows.index)
         return replace(design, x=x)
 
@@ -154,9 +157,9 @@ class RegressionLearner(Learner):
             )
         if fold.free_sigma and fold.noise.improper and not fold.squares.residual > 0:
             raise DataError(f"{fold.model} fits a training set exactly, so sigma has no posterior.")
-        if posteriors := _posteriors(fold):
-            return _exact(fold, posteriors, x)
-        return _sampled(fold, x, self.seed)
+        if predictive.is_exact(fold):
+            return predictive.exactly(fold, x)
+        return predictive.sampled(fold, x, self.seed)
 
 
 def _on(problem: Regression, x: np.ndarray, y: np.ndarray) -> Regression:
@@ -171,51 +174,3 @@ def _with_columns(problem: Regression, x: np.ndarray) -> Regression:
     size = x.shape[1]
     basis = bases.centred(x) if problem.basis.intercept else bases.unchanged(size)
     return replace(problem, basis=basis, columns=tuple(map(str, range(size))), terms={})
-
-
-def _posteriors(fold: Regression) -> list[Posterior]:
-    """One, or one for each degree. None if the model has to be sampled."""
-    unknown_degree = isinstance(fold.model, Polynomial) and fold.model.degree is None
-    problems = map(fold.at_degree, range(len(fold.columns))) if unknown_degree else [fold]
-    return [posterior for posterior in map(exact.posterior, problems) if posterior]
-
-
-def _exact(fold: Regression, posteriors: list[Posterior], x: np.ndarray) -> Forecast:
-    weights = np.ones(1)
-    if isinstance(fold.model, Polynomial) and len(posteriors) > 1:
-        log_prior = special.xlogy(1, fold.model.degree_weights()[: len(posteriors)])
-        weights = special.softmax(log_prior + [each.log_evidence for each in posteriors])
-        posteriors = [posteriors[degree] for degree in np.flatnonzero(weights > 1e-16)]
-        weights = weights[weights > 1e-16]
-    features, theta = fold.basis.features(x), np.zeros(len(fold.columns))
-    for weight, posterior in zip(weights, posteriors, strict=True):
-        log_g, within = posterior.nodes()
-        mean = posterior.directions.theta(within @ posterior.given(log_g).mean / within.sum())
-        theta[: len(mean)] += weight * mean
-    average = Average(posteriors, weights.tolist())
-
-    def build(rows: slice) -> StudentMixture:
-        maps = [each.directions.theta for each in posteriors]
-        maps = [each.then(features[rows, : len(each.offset)]) for each in maps]
-        laws = average.linear(maps, noisy=True)
-        return replace(laws, loc=laws.loc + fold.offset)
-
-    return Students(fold.offset + features @ theta, build)
-
-
-def _sampled(fold: Regression, x: np.ndarray, seed: int) -> Forecast:
-    from bayeslearn.models import bindings  # loads JAX, which exact posteriors do without
-
-    run = fit(fold.model.program, bindings.arguments(fold), seed=seed, progress=False)
-    drawn = bindings.parameters(fold, run.draws)
-    theta, features = drawn.theta.reshape(-1, drawn.theta.shape[-1]), fold.basis.features(x)
-    if drawn.sigma is None:
-        blocks = np.split(features, range(256, len(x), 256))
-        return Chance(np.concatenate([special.expit(b @ theta.T).mean(axis=1) for b in blocks]))
-    weights, sigma = np.full(len(theta), 1 / len(theta)), drawn.sigma.ravel()
-
-    def build(rows: slice) -> StudentMixture:
-        loc = features[rows] @ theta.T
-        return StudentMixture(weights, np.inf, loc, np.broadcast_to(sigma, loc.shape))
-
-    return Students(features @ theta.mean(axis=0), build, block=256)

@@ -72,7 +72,8 @@ def test_rounding_at_huge_degrees_of_freedom_does_not_hide_the_maximum():
 
     y = stats.t.ppf(np.linspace(0.005, 0.995, 100), 3, 1000, 50)
     found = learning.maximum_likelihood(student, {"y": y}, seed=0)
-    np.testing.assert_allclose(found.value[["df", "loc", "scale"]], stats.t.fit(y, 3), rtol=1e-4)
+    by_the_truth = stats.t.fit(y, 3, loc=1000, scale=50)
+    np.testing.assert_allclose(found.value[["df", "loc", "scale"]], by_the_truth, rtol=1e-4)
 
 
 def test_a_simplex_has_the_multinomial_covariance():

@@ -41,6 +41,8 @@ def line(train, test):
     "model",
     [
         bl.Linear("y ~ x * g + z"),
+        bl.Linear("y ~ 1"),
+        bl.Linear("y ~ 0 + x"),
         bl.Linear("y ~ 0 + g + x", prior=bl.priors.GPrior()),
         bl.Linear("y ~ 0 + x", prior=FLAT),
         bl.Linear("y ~ scale(x) + C(g)", prior=bl.priors.Normal(0, 0.5)),

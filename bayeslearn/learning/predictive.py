@@ -1,0 +1,99 @@
+"""The posterior predictive of a regression, at rows of its design matrix."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.conjugate import gprior
+from bayeslearn.conjugate.averages import Average
+from bayeslearn.conjugate.lattice import log_sum
+from bayeslearn.conjugate.mixtures import StudentMixture
+from bayeslearn.inference.entry import fit
+from bayeslearn.learning.forecasts import Chance, Forecast, Students
+from bayeslearn.models import exact, priors
+from bayeslearn.models.descriptions import Polynomial
+from bayeslearn.models.regression import Regression
+
+
+def is_exact(problem: Regression) -> bool:
+    by_term = isinstance(problem.model.prior, priors.Laplace | priors.PerTerm)
+    return not (problem.binary or by_term)
+
+
+def exactly(fold: Regression, x: np.ndarray) -> Forecast:
+    """It reads nothing of the fitted rows but `fold.squares`."""
+    features, average = fold.basis.features(x), cache(lambda: _average(fold))
+
+    def build(rows: slice) -> StudentMixture:
+        maps = [each.directions.theta for each in average().posteriors]
+        maps = [each.then(features[rows, : len(each.offset)]) for each in maps]
+        laws = average().linear(maps, noisy=True)
+        return replace(laws, loc=laws.loc + fold.offset)
+
+    if (theta := _shrunk(fold)) is None:
+        theta = _mean(average(), len(fold.columns))
+    return Students(fold.offset + features @ theta, build)
+
+
+def _unknown_degree(fold: Regression) -> bool:
+    return isinstance(fold.model, Polynomial) and fold.model.degree is None
+
+
+def _average(fold: Regression) -> Average:
+    problems = map(fold.at_degree, range(len(fold.columns))) if _unknown_degree(fold) else [fold]
+    posteriors = [posterior for posterior in map(exact.posterior, problems) if posterior]
+    if not isinstance(fold.model, Polynomial) or len(posteriors) == 1:
+        return Average(posteriors, [1.0])
+    log_prior = special.xlogy(1, fold.model.degree_weights()[: len(posteriors)])
+    weights = special.softmax(log_prior + [each.log_evidence for each in posteriors])
+    possible = np.flatnonzero(weights > 1e-16)
+    return Average([posteriors[degree] for degree in possible], weights[possible].tolist())
+
+
+def _mean(average: Average, size: int) -> np.ndarray:
+    theta = np.zeros(size)
+    for weight, posterior in zip(average.probabilities, average.posteriors, strict=True):
+        log_g, within = posterior.nodes()
+        mean = posterior.directions.theta(within @ posterior.given(log_g).mean / within.sum())
+        theta[: len(mean)] += weight * mean
+    return theta
+
+
+def _shrunk(fold: Regression) -> np.ndarray | None:
+    """The posterior mean under the two commonest priors, without the cost of the posterior.
+
+    It is least squares, with the slopes times E g / (1 + g) under JZS.
+    """
+    prior, squares, effects = fold.model.prior, fold.squares, fold.squares.effects
+    if isinstance(prior, priors.Flat) and len(effects):
+        return squares.solve(effects)
+    if not (isinstance(prior, priors.JZS) and fold.basis.intercept) or _unknown_degree(fold):
+        return None
+    unexplained = squares.residual / (squares.residual + effects[1:] @ effects[1:])
+    n, typical = squares.rows, squares.rows * prior.scale**2
+    g = np.exp(log_g := gprior.log_g_nodes(fold.slopes, typical, (n - 1) / unexplained))
+    terms = gprior.fixed_g_log_bayes_factor(unexplained, fold.slopes, n, g)
+    terms += gprior.log_g_density(log_g, typical)
+    shrunk = effects * (np.exp(terms - log_sum(terms)) @ (g / (1 + g)))
+    shrunk[0] = effects[0]
+    return squares.solve(shrunk)
+
+
+def sampled(fold: Regression, x: np.ndarray, seed: int) -> Forecast:
+    from bayeslearn.models import bindings  # loads JAX, which exact posteriors do without
+
+    run = fit(fold.model.program, bindings.arguments(fold), seed=seed, progress=False)
+    drawn = bindings.parameters(fold, run.draws)
+    theta, features = drawn.theta.reshape(-1, drawn.theta.shape[-1]), fold.basis.features(x)
+    if drawn.sigma is None:
+        blocks = np.split(features, range(256, len(x), 256))
+        return Chance(np.concatenate([special.expit(b @ theta.T).mean(axis=1) for b in blocks]))
+    weights, sigma = np.full(len(theta), 1 / len(theta)), drawn.sigma.ravel()
+
+    def build(rows: slice) -> StudentMixture:
+        loc = features[rows] @ theta.T
+        return StudentMixture(weights, np.inf, loc, np.broadcast_to(sigma, loc.shape))
+
+    return Students(features @ theta.mean(axis=0), build, block=256)
