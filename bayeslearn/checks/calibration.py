@@ -164,7 +164,7 @@ def _beside(truth: Values, draws: Any) -> Values:
 def _ranks(quantities: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
     """Of each first row among the rest. Ties, which discrete sites have, are broken at random."""
     table = np.hstack([values.reshape(len(values), -1) for values in quantities])
-    below, tied = (
-        np.sum(relation(table[1:], table[0]), axis=0) for relation in (np.less, np.equal)
-    )
-    return below + rng.integers(tied + 1)
+    # A constant entry, as on a correlation matrix's diagonal, differs only by rounding.
+    tied = np.isclose(table[1:], table[0], rtol=1e-14, atol=0)
+    below = (table[1:] < table[0]) & ~tied
+    return below.sum(axis=0) + rng.integers(tied.sum(axis=0) + 1)

@@ -53,9 +53,20 @@ def test_a_posterior_that_ignores_the_data_is_caught_by_the_likelihood():
     assert result.table["passed"].tolist() == [True, False]
 
 
+def test_ties_and_rounding_raise_no_alarm():
+    def program(y):
+        sample("one", dist.Delta(1.0))
+        sample("y", dist.Normal(), obs=y)
+
+    def method(program, data, seed):
+        return {"one": np.full((1, 99), 1 + 1e-15)}
+
+    assert bl.calibrate(program, {"y": 0.0}, method=method, seed=0).passed
+
+
 def test_a_sampler_compiles_once_for_all_simulations(compilations):
     def series(y):
-        weight, rate = sample("weight", dist.Uniform(-1, 1)), sample("rate", dist.Gamma(9, 9))
+        weight, rate = sample("weight", dist.Uniform(-1, 1)), sample("rate", dist.LogNormal(0, 0.3))
 
         def step(last, seen):
             return sample("y", dist.Normal(weight * last, 1 / rate), obs=seen), None
@@ -74,11 +85,11 @@ def test_a_sampler_compiles_once_for_all_simulations(compilations):
 
 
 def test_a_ready_made_model_by_a_named_method():
-    model = bl.Normal("y", prior=bl.priors.Conjugate(shape=5, rate=5))
+    model = bl.Normal("y", prior=bl.priors.Normal(sd=2), variance=3)
     options = {"method": "importance", "simulations": 20, "draws": 100, "seed": 0}
     result = bl.calibrate(model, {"y": np.arange(20.0)}, **options)
     assert result.passed
-    assert list(result.ranks) == ["variance", "mu", "log likelihood"]
+    assert list(result.ranks) == ["mu", "log likelihood"]
 
 
 @pytest.mark.parametrize("chance", [0.01, 0.3])
@@ -105,7 +116,7 @@ def penalised(y):
 
 
 def censored(y):
-    lifetime = dist.Exponential(sample("rate", dist.Gamma(2, 1)))
+    lifetime = dist.Exponential(sample("rate", dist.LogNormal()))
     sample("y", dist.RightCensoredDistribution(lifetime, np.arange(4) > 2), obs=y)
 
 

@@ -5,7 +5,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import sample
-from scipy import integrate, special, stats
+from scipy import integrate, linalg, special, stats
 
 import bayeslearn as bl
 from tests.monte_carlo import ERRORS
@@ -89,29 +89,32 @@ def test_ten_sd_into_the_tail():
     assert abs(counted.log + log_odds(stats.norm, 1)) < ERRORS * counted.se
 
 
-@pytest.mark.parametrize("correlation", [0, 0.7])
-def test_one_entry_of_a_vector(correlation):
-    covariance = np.eye(3) * (1 - correlation) + correlation
+def test_entries_of_vectors():
+    correlated = np.array([[1, 0.7], [0.7, 1]])
 
     def program(x, y):
-        joint = dist.MultivariateNormal(np.zeros(3), covariance)
-        beta = sample("beta", joint if correlation else dist.Normal(0, 1).expand([3]))
-        sample("y", dist.Normal(x @ beta, 1), obs=y)
+        beta = sample("beta", dist.MultivariateNormal(np.zeros(2), correlated))
+        gamma = sample("gamma", dist.Normal(0, 1).expand([2]))
+        sample("y", dist.Normal(x[:, :2] @ beta + x[:, 2:] @ gamma, 1), obs=y)
 
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(30, 3)) + rng.normal(size=(30, 1))
-    y = rng.normal(x @ [0.5, 2, -1])
+    x, truth = rng.normal(size=(30, 4)) + rng.normal(size=(30, 1)), np.array([0.5, 2, -1, 0])
+    y, covariance = rng.normal(x @ truth), linalg.block_diag(correlated, np.eye(2))
     spread = np.linalg.inv(x.T @ x + np.linalg.inv(covariance))
-    posterior = stats.norm((spread @ x.T @ y)[1], np.sqrt(spread[1, 1]))
-    labels = {"dims": {"beta": ["term"]}, "coords": {"term": ["a", "b", "c"]}}
+    mean = spread @ x.T @ y
+    labels = {"dims": {"beta": ["term"]}, "coords": {"term": ["a", "b"]}}
     fit = bl.fit(program, {"x": x, "y": y}, seed=0, **labels)
-    assert_right(
-        bl.hypothesis(fit, "beta[b] = 0.5"), posterior.logpdf(0.5) - stats.norm.logpdf(0.5)
-    )
-    assert_right(bl.hypothesis(fit, "beta[b] < 0"), -log_odds(posterior, 0))
-    whole = stats.norm.logpdf(y, x @ [0, 2, -1]).sum()
-    whole -= stats.multivariate_normal(cov=x @ covariance @ x.T + np.eye(30)).logpdf(y)
-    assert_right(bl.hypothesis(fit, {"beta": [0, 2, -1]}), whole)
+
+    def savage_dickey(at, null):
+        after = stats.multivariate_normal.logpdf(null, mean[at], spread[at, at])
+        return after - stats.multivariate_normal.logpdf(null, cov=covariance[at, at])
+
+    middle = bl.hypothesis(fit, ["beta[b] = 0.5", "gamma[0] = 0"])
+    assert_right(middle, savage_dickey(slice(1, 3), [0.5, 0]))
+    whole = bl.hypothesis(fit, {"beta": truth[:2], "gamma": truth[2:]})
+    assert_right(whole, savage_dickey(slice(4), truth))
+    side = bl.hypothesis(fit, "beta[b] < 0")
+    assert_right(side, -log_odds(stats.norm(mean[1], np.sqrt(spread[1, 1])), 0))
 
 
 def groups(y):

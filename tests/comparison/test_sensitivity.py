@@ -14,7 +14,7 @@ Y = np.array([1.2, 0.3, 2.1, -0.4, 1.0, 0.9])
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(0)
-    x, z = rng.normal(size=(2, 60))
+    x, z = rng.normal(size=(2, 90))
     return pd.DataFrame({"x": x, "z": z, "y": rng.normal(x + 0.4 * z), "won": rng.normal(z) > 0})
 
 
