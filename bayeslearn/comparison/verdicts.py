@@ -3,7 +3,7 @@
 import math
 
 # Kass and Raftery's (1995) scale: the Bayes factor below which each word applies.
-STRENGTHS = ((3, "barely"), (20, "moderately"), (150, "strongly"))
+_STRENGTHS = ((3, "barely"), (20, "moderately"), (150, "strongly"))
 
 
 def decisive(log: float, se: float) -> bool:
@@ -16,6 +16,6 @@ def between(first: str, second: str, log: float, se: float) -> str:
     if not decisive(log, se):
         return f"The data cannot tell {first} and {second} apart."
     winner, loser, lead = (first, second, log) if log > 0 else (second, first, -log)
-    strength = next((word for limit, word in STRENGTHS if lead < math.log(limit)), "very strongly")
+    strength = next((word for limit, word in _STRENGTHS if lead < math.log(limit)), "very strongly")
     factor = f"{math.exp(lead):.3g}" if lead < 700 else f"e^{lead:.0f}"
     return f"The data {strength} favour {winner} over {loser}: Bayes factor {factor}."

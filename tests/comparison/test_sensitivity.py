@@ -24,7 +24,7 @@ def linear_pair(table, prior):
 
 @pytest.mark.parametrize("prior", [bl.priors.JZS, bl.priors.GPrior])
 def test_the_exact_curve_is_that_of_refits(table, prior):
-    curve = bl.sensitivity(*linear_pair(table, prior()), values=np.geomspace(0.1, 1e6, 8))
+    curve = bl.sensitivity(*linear_pair(table, prior()), values=np.geomspace(0.1, 1e20, 8))
     assert set(curve.table["method"]) == {"exact"}
     for value, log in [*curve.table["log_bayes_factor"].items(), (*curve.flips, 0)]:
         expected = bl.bayes_factor(*linear_pair(table, prior(value))).log
