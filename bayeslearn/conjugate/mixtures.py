@@ -57,7 +57,7 @@ class StudentMixture(Marginals):
 
         standard = special.ndtri(level) if math.isinf(self.df) else special.stdtrit(self.df, level)
         each = loc + scale * np.broadcast_to(standard, shape).reshape(-1, 1)
-        return (origin + _invert(evaluate, levels, each, self.weights)).reshape(shape)
+        return (origin + invert(evaluate, levels, each, self.weights)).reshape(shape)
 
     def _standard(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         df = self.df
@@ -97,7 +97,7 @@ class InverseChiMixture(Marginals):
             return special.gammaincc(shape, z) @ self.weights, 2 * density / points
 
         each = np.sqrt(rates / special.gammainccinv(shape, level))[None]
-        return _invert(evaluate, np.ravel(level), each, self.weights).reshape(())
+        return invert(evaluate, np.ravel(level), each, self.weights).reshape(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,7 @@ class InBlocks(Marginals):
         return Interval(*self._joined(lambda part, _: np.array(part.shortest(prob))))
 
 
-def _invert(
+def invert(
     evaluate: Evaluate, levels: np.ndarray, each: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Quantiles of mixtures, by Newton's method inside the bracket of `each` component's own."""

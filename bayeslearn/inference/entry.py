@@ -32,8 +32,8 @@ def fit(
         model: A NumPyro program, or a ready-made model such as `Linear("y ~ x")`.
         data: A mapping of the program's keyword arguments, or a table whose columns fill the
             arguments or formula variables of the same name.
-        method: "auto", "exact", "nuts", "metropolis", "importance" or "smc", or a sampler's
-            options, such as `NUTS(target_accept=0.95)`. A named method runs or refuses.
+        method: "auto", "exact", "nuts", "metropolis", "gibbs", "importance" or "smc", or a
+            sampler's options, such as `NUTS(target_accept=0.95)`. A named method runs or refuses.
         chains: The number of chains.
         draws: Kept draws per chain.
         seed: The same seed gives the same fit. None picks one and records it in `fit.seed`.

@@ -27,7 +27,8 @@ def chain_problems(
         )
     found = convergence(positions)
     r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf)
-    ess = np.nan_to_num(np.minimum(found.ess_bulk, found.ess_tail))
+    # A discrete site may have no tails to measure.
+    ess = np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail))
     # The largest of very many R-hats passes 1.01 by chance alone.
     if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
         problems.append(

@@ -5,15 +5,20 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.inference import markov, weighted
-from bayeslearn.inference.assembly import prepare
+from bayeslearn.inference import markov, structured, weighted
+from bayeslearn.inference.assembly import Job, prepare
+from bayeslearn.inference.auto import automatically
 from bayeslearn.inference.settings import Settings
 from bayeslearn.optimize.newton import MOST_PARAMETERS
 from bayeslearn.program.arguments import Program
+from bayeslearn.program.description import require_continuous
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.discrete import sum_out
+from bayeslearn.program.structure.integrable import integrable
 from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers.options import NUTS, SAMPLERS, SMC, Importance, Metropolis
+from bayeslearn.samplers.options import NUTS, SAMPLERS, SMC, Gibbs, Importance, Metropolis, Options
 
 _FITTERS: dict[type, Any] = {
     NUTS: markov.by_nuts,
@@ -25,15 +30,30 @@ _FITTERS: dict[type, Any] = {
 
 @one_blas_thread()
 def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
-    method = settings.method
-    if method == "exact":
-        raise ModelError("method='exact' is for ready-made models. A program needs a sampler.")
-    options = SAMPLERS.get(method, NUTS)() if isinstance(method, str) else method
+    method, rng = settings.method, np.random.default_rng(settings.seed)
     job = prepare(program, data, settings)
-    if job.target.size > MOST_PARAMETERS and not isinstance(options, NUTS):
-        raise ModelError(
-            f"{type(options).__name__} takes at most {MOST_PARAMETERS} parameters, and the program "
-            f"has {job.target.size}. Use NUTS."
-        )
+    if method == "exact":
+        return structured.exactly(job, integrable(Dependence(job.target)), rng)
     with Workers() as workers:
-        return _FITTERS[type(options)](job, options, np.random.default_rng(settings.seed), workers)
+        if method == "auto":
+            return automatically(job, rng, workers)
+        return _by_name(
+            job, SAMPLERS[method]() if isinstance(method, str) else method, rng, workers
+        )
+
+
+def _by_name(job: Job, options: Options, rng: np.random.Generator, workers: Workers) -> ProgramFit:
+    target, name = job.target, type(options).__name__
+    if isinstance(options, Gibbs):
+        return structured.by_gibbs(job, options, rng, workers)
+    summable = target.trace.discrete and not isinstance(options, NUTS)
+    if summable and (summed := sum_out(Dependence(target))):
+        fit = _by_name(structured.without_discrete(job, summed), options, rng, workers)
+        return structured.with_discrete(job, summed, fit, rng)
+    require_continuous(target.trace, name)
+    if target.size > MOST_PARAMETERS and not isinstance(options, NUTS):
+        raise ModelError(
+            f"{name} takes at most {MOST_PARAMETERS} parameters, and the program has "
+            f"{target.size}. Use NUTS."
+        )
+    return _FITTERS[type(options)](job, options, rng, workers)

@@ -70,12 +70,14 @@ def parameters(problem: Regression, sites: Mapping[str, np.ndarray]) -> Paramete
             sigma = np.full(mu.shape[:-1], problem.noise.fixed**0.5)
         return Parameters(mu, mu, sigma)
     beta = sites["beta"]
+    used = np.arange(beta.shape[-1]) <= sites["degree"][..., None] if "degree" in sites else 1
+    beta = beta * used
     if not isinstance(problem.model.prior, _WHITENED):
         return Parameters(beta @ problem.basis.to_theta.T, beta, sigma)
     # Not from beta, in which high powers cancel.
     parts = [sites[name] for name in ("level", "effects") if name in sites]
     whitened = np.concatenate([part.reshape(*beta.shape[:-1], -1) for part in parts], axis=-1)
-    return Parameters(whitened @ problem.whitener.T, beta, sigma)
+    return Parameters((whitened * used) @ problem.whitener.T, beta, sigma)
 
 
 def own_sites(problem: Regression) -> set[str]:

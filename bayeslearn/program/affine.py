@@ -1,50 +1,60 @@
 """Find where a long array is an affine function of a few short ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bayeslearn.program.graph import Node, evaluate
+from bayeslearn.program.graph import FLOAT, Node, evaluate
+from bayeslearn.program.numpy_rules import RULES
 
-_LINEAR = {
-    "add",
+REARRANGING = {
     "broadcast_in_dim",
     "concatenate",
-    "copy",
-    "neg",
-    "reduce_sum",
     "reshape",
     "rev",
     "slice",
     "squeeze",
     "stack",
-    "sub",
     "transpose",
 }
+PRODUCTS = {"mul", "dot_general"}
+_SUMS = {"add", "add_any", "copy", "cumsum", "neg", "pad", "reduce_sum", "split", "sub"}
 # A power of two scales exactly, and this one is so large that the offset is lost in rounding
 # instead of taking digits from the slope.
 _PROBE = 2.0**200
 
 
 class Affine(NamedTuple):
-    """`offset + coefficients @ slopes`, where the coefficients are `sources` laid end to end."""
+    """`offset + coefficients @ slopes`, where the coefficients are `sources`, longest first."""
 
     sources: list[Node]
     slopes: np.ndarray  # (coefficients, rows)
     offset: np.ndarray  # (rows,)
 
 
-def is_linear(node: Node) -> bool:
-    """Whether a node is affine in those of its inputs that vary. Anything unknown is not."""
-    varying = [not operand.constant for operand in node.inputs]
+def linear_operands(node: Node) -> Sequence[int]:
+    """The inputs that a node is affine in: together, or one at a time if it is a product."""
+    every = range(len(node.inputs))
+    if node.name in REARRANGING or node.name in PRODUCTS or node.name in _SUMS or node.picks:
+        return every
     match node.name:
-        case "mul" | "dot_general":
-            return sum(varying) == 1
         case "div" | "gather" | "dynamic_slice":
-            return not any(varying[1:])
+            return [0] if node.dtype == FLOAT else []
         case "select_n":
-            return not varying[0]
-    return node.name in _LINEAR
+            return every[1:]
+        case "scatter" | "scatter-add" | "scatter_add":
+            return [0, 2]
+        case "dynamic_update_slice":
+            return [0, 1]
+    return []
+
+
+def _is_linear(node: Node) -> bool:
+    """Whether a node is affine in those of its inputs that vary, and NumPy can compute it."""
+    varying = [place for place, operand in enumerate(node.inputs) if not operand.constant]
+    alone = len(varying) == 1 or node.name not in PRODUCTS
+    return alone and node.name in RULES and set(varying) <= set(linear_operands(node))
 
 
 def affine_form(node: Node, shape: tuple[int, ...], most: int) -> Affine | None:
@@ -75,10 +85,10 @@ def _sources(node: Node, rows: int) -> list[Node]:
         current = pending.pop()
         if current.constant:
             continue
-        if current.size >= rows and current.dtype == np.float64 and is_linear(current):
+        if current.size >= rows and current.dtype == FLOAT and _is_linear(current):
             fresh = [operand for operand in dict.fromkeys(current.inputs) if operand not in seen]
             seen.update(fresh)
             pending += fresh
         else:
             sources.append(current)
-    return sorted(sources, key=lambda source: source.serial)
+    return sorted(sources, key=lambda source: (-source.size, source.serial))

@@ -47,6 +47,14 @@ def require_drawable(trace: Trace, *roles: Role) -> None:
             raise ModelError(f"Site {site.name!r} {cause}, so the prior cannot be drawn from.")
 
 
+def require_continuous(trace: Trace, needer: str) -> None:
+    if trace.discrete:
+        raise ModelError(
+            f"Site {trace.discrete[0]!r} is discrete and not observed, and {needer} needs "
+            "continuous latents. Pass its data, or fit by method 'auto' or 'gibbs'."
+        )
+
+
 def form(site: Site) -> str:
     """What two sites must share, beyond a name, for their unknown constants to be equal."""
     assert site.pointwise is not None

@@ -82,7 +82,7 @@ class Function:
         constants = [node for node in needed if node.constant]
         computed = [node for node in needed if not node.constant]
         slots = {node: slot for slot, node in enumerate([*inputs, *constants, *computed])}
-        loads, self._arrays = _pack(evaluate(constants))
+        loads, self.arrays = _pack(evaluate(constants))
         steps = tuple(
             _Step(node.op, tuple(slots[operand] for operand in node.inputs), node.params)  # type: ignore[arg-type]
             for node in computed
@@ -104,12 +104,12 @@ class Function:
     def data(self) -> Data:
         """The graph's constants, on the device."""
         with computing_on(self.device):
-            return jax.device_put(self._arrays, self.device)
+            return jax.device_put(self.arrays, self.device)
 
     def same_as(self, other: "Function") -> bool:
         return self.code == other.code and all(
-            np.allclose(array, other._arrays[name], rtol=1e-9, atol=0, equal_nan=True)
-            for name, array in self._arrays.items()
+            np.allclose(array, other.arrays[name], rtol=1e-9, atol=0, equal_nan=True)
+            for name, array in self.arrays.items()
         )
 
     def map(self, *inputs: Any) -> Any:

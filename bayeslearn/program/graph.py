@@ -15,6 +15,8 @@ from bayeslearn.program import numpy_rules
 
 type Operation = Primitive | Callable[..., Any]
 
+FLOAT = np.dtype(float)
+
 _serials = itertools.count()
 _TRULY_NARROW: set[int] = set()
 
@@ -41,6 +43,11 @@ class Node:
         return self.op.name if isinstance(self.op, Primitive) else ""
 
     @property
+    def picks(self) -> bool:
+        """Whether it is one of the results of its input, which has several."""
+        return self.op is _pick
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -58,7 +65,7 @@ def datum(value: Any) -> Node:
 def scalar(function: Callable[..., Any], *inputs: Node) -> Node:
     """A node for a JAX function of other nodes that gives one float."""
     constant = all(node.constant for node in inputs)
-    return Node((), np.dtype(float), function, inputs, constant=constant)
+    return Node((), FLOAT, function, inputs, constant=constant)
 
 
 def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[Node], Any]:
@@ -148,7 +155,7 @@ def bind(op: Operation, operands: Sequence[Any], params: Mapping[str, Any]) -> A
 
 def _compute(node: Node, values: Mapping[Node, Any]) -> Any:
     operands = [values[operand] for operand in node.inputs]
-    if node.op is _pick:
+    if node.picks:
         return _pick(*operands, **node.params)
     if node.name in numpy_rules.RULES:
         result = numpy_rules.RULES[node.name](*operands, **node.params)

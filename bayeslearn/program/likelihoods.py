@@ -1,6 +1,7 @@
 """Cheaper forms of the commonest likelihoods. Each equals the site's own summed log density."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,9 @@ import numpyro.distributions as dist
 from scipy import linalg, special
 
 from bayeslearn.program.affine import affine_form
-from bayeslearn.program.graph import Node, datum, scalar, value_of
+from bayeslearn.program.graph import FLOAT, Node, datum, scalar, value_of
+from bayeslearn.program.numpy_rules import RULES
+from bayeslearn.program.reading import CLIPPING
 from bayeslearn.program.sites import Site
 
 _FEW_ROWS = 64  # below this a rewrite saves less than it takes to make
@@ -22,61 +25,123 @@ def summed_term(site: Site) -> Node:
     assert site.total is not None
     assert site.pointwise is not None
     plain = site.role == "observed" and site.value.constant and not (site.mask or site.scale)
-    if not plain or site.event_dim or site.total.constant or site.pointwise.size < _FEW_ROWS:
+    if not plain or site.event_dim or site.total.constant:
         return site.total
     observed = np.broadcast_to(value_of(site.value), site.pointwise.shape).astype(float)
     given = site.parameters
-    term = None
+    if site.family is dist.Poisson:
+        rate, counts = given["rate"], (datum(observed), datum(-special.gammaln(observed + 1).sum()))
+        if rate.name == "exp":
+            return scalar(_log_poisson, *rate.inputs, *counts)
+        return scalar(_poisson, rate, *counts)
+    if site.pointwise.size < _FEW_ROWS:
+        return site.total
     if site.family is dist.Normal:
-        term = _compressed_normal(observed, given["loc"], given["scale"])
-    elif site.family is dist.BernoulliLogits:
-        term = scalar(_bernoulli, given["logits"], datum(1 - 2 * observed))
-    elif site.family is dist.BernoulliProbs and given["probs"].name == "logistic":
-        term = scalar(_bernoulli, *given["probs"].inputs, datum(1 - 2 * observed))
-    elif site.family is dist.Poisson and given["rate"].name == "exp":
-        constant = datum(-special.gammaln(observed + 1).sum())
-        term = scalar(_poisson, *given["rate"].inputs, datum(observed), constant)
-    return term or site.total
+        return _compressed_normal(observed, given["loc"], given["scale"]) or site.total
+    if "total_count" not in given and (logits := logits_of(site)):
+        return scalar(_bernoulli, logits, datum(1 - 2 * observed))
+    return site.total
+
+
+def logits_of(site: Site) -> Node | None:
+    """Those of a Bernoulli or binomial site, if the program works them out."""
+    given = site.parameters
+    if site.family in (dist.BernoulliLogits, dist.BinomialLogits):
+        return given["logits"]
+    if site.family in CLIPPING and given["probs"].name == "logistic":
+        return given["probs"].inputs[0]
+    return None
+
+
+def compressed_residuals(term: Node) -> list[Node]:
+    """The standardised residuals of a compressed normal term. Empty for any other term."""
+    return list(term.inputs[3:]) if term.op is _normal else []
 
 
 def _compressed_normal(observed: np.ndarray, loc: Node, scale: Node) -> Node | None:
     """With a linear mean, the triangular factor of [X y] stands in for all the rows."""
     rows = observed.size
-    while scale.name in ("broadcast_in_dim", "reshape") and scale.inputs[0].size == 1:
-        scale = scale.inputs[0]
-    if scale.size > 1 and not scale.constant:
+    if (factors := _scale_factors(scale)) is None:
         return None
+    sigma, known = factors[0], np.broadcast_to(factors[1], observed.shape).ravel()
     # The factor is square, so past this many coefficients it costs more than the rows do.
     most = min(4 * math.isqrt(rows), rows // 2, _MOST_DESIGN_ENTRIES // rows)
-    mean = affine_form(loc, observed.shape, most)
-    if mean is None:
+    if not (known > 0).all() or (mean := affine_form(loc, observed.shape, most)) is None:
         return None
     columns = np.vstack([mean.slopes, observed.ravel() - mean.offset])
     constant = -rows * math.log(2 * math.pi) / 2
-    if scale.size > 1:
-        known = np.broadcast_to(value_of(scale), observed.shape).ravel()
-        if not (known > 0).all():
-            return None
-        columns, constant, scale = columns / known, constant - np.log(known).sum(), datum(1.0)
+    if (known != 1).any():
+        columns, constant = columns / known, constant - np.log(known).sum()
+    residuals = [
+        Node(node.shape, FLOAT, standardised, (node, datum(0.0), sigma), {"shape": node.shape})
+        for node in _triangular_residuals(columns, mean.sources)
+    ]
+    return scalar(_normal, datum(float(rows)), datum(constant), sigma, *residuals)
+
+
+def _scale_factors(scale: Node) -> tuple[Node, np.ndarray] | None:
+    """The scale as one scalar node times known numbers, if it is that."""
+    if scale.size == 1:
+        return Node((), FLOAT, jnp.sum, (scale,)), np.ones(())
+    if scale.constant:
+        return datum(1.0), value_of(scale)
+    first, *others = scale.inputs
+    if scale.name in ("broadcast_in_dim", "reshape") and first.size == 1:
+        return _scale_factors(first)
+    if scale.name == "mul" and first.constant:
+        first, others = others[0], [first]
+    if scale.name in ("mul", "div") and others[0].constant and (inner := _scale_factors(first)):
+        with np.errstate(all="ignore"):
+            known = RULES[scale.name](inner[1], value_of(others[0]))
+        return (inner[0], known) if np.isfinite(known).all() else None
+    return None
+
+
+def _triangular_residuals(columns: np.ndarray, sources: list[Node]) -> list[Node]:
+    """R [sources; -1]. Where the first source has an effect for each group, R starts diagonal."""
+    groups, found = sources[0].size, []
+    if groups > 2 and _are_disjoint(own := columns[:groups]):
+        norms = np.linalg.norm(own, axis=1)
+        directions = own / np.where(norms > 0, norms, 1)[:, None]
+        shares = directions @ columns[groups:].T
+        columns = columns[groups:] - shares.T @ directions
+        leading, *sources = sources
+        others = _residual_node(shares, sources)
+        found.append(Node((groups,), FLOAT, group_residual, (leading, datum(norms), others)))
     _, factor = linalg.qr(columns.T, mode="raw", overwrite_a=True, check_finite=False)
-    data = map(datum, (factor[:, :-1], factor[:, -1], float(rows), constant))
-    return scalar(_normal, *data, scale, *mean.sources)
+    return [*found, _residual_node(factor, sources)]
 
 
-def _normal(
-    design: jax.Array,
-    response: jax.Array,
-    rows: jax.Array,
-    constant: jax.Array,
-    scale: jax.Array,
-    *sources: jax.Array,
-) -> jax.Array:
-    residual = design @ jnp.concatenate([source.ravel() for source in sources]) - response
-    sigma = scale.reshape(()).astype(float)
-    return constant - rows * jnp.log(sigma) - jnp.sum(residual**2) / (2 * sigma**2)
+def _are_disjoint(columns: np.ndarray) -> bool:
+    return all((np.count_nonzero(part, axis=0) <= 1).all() for part in (columns[:, :8], columns))
 
 
-def _poisson(log_rate: jax.Array, counts: jax.Array, constant: jax.Array) -> jax.Array:
+def _residual_node(factor: np.ndarray, sources: list[Node]) -> Node:
+    return Node((len(factor),), FLOAT, _residual, (datum(factor), *sources))
+
+
+def _residual(factor: jax.Array, *sources: jax.Array) -> jax.Array:
+    return factor @ jnp.concatenate([*(source.ravel() for source in sources), -np.ones(1)])
+
+
+def group_residual(effects: jax.Array, norms: jax.Array, others: jax.Array) -> jax.Array:
+    return effects.ravel() * norms + others
+
+
+def standardised(value: jax.Array, loc: jax.Array, scale: jax.Array, shape: Any) -> jax.Array:
+    return jnp.broadcast_to((value - loc) / scale, shape)
+
+
+def _normal(rows: jax.Array, constant: jax.Array, sigma: jax.Array, *residuals: jax.Array) -> Any:
+    return constant - rows * jnp.log(sigma) - sum(jnp.sum(each**2) for each in residuals) / 2
+
+
+def _poisson(rate: jax.Array, counts: jax.Array, constant: jax.Array) -> jax.Array:
+    """NumPyro's own has no gradient at a row with no exposure and no events."""
+    return constant + jnp.sum(counts * jnp.log(jnp.where(counts > 0, rate, 1)) - rate)
+
+
+def _log_poisson(log_rate: jax.Array, counts: jax.Array, constant: jax.Array) -> jax.Array:
     return constant + jnp.sum(counts * log_rate - jnp.exp(log_rate))
 
 

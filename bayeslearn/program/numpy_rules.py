@@ -84,7 +84,7 @@ def _cumsum(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
     return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
 
 
-_ELEMENTWISE: dict[str, Rule] = {
+ELEMENTWISE: dict[str, Rule] = {
     "abs": np.abs,
     "add": np.add,
     "and": np.bitwise_and,
@@ -131,7 +131,7 @@ _ELEMENTWISE: dict[str, Rule] = {
 }
 
 RULES: dict[str, Rule] = {
-    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
+    **{name: _elementwise(function) for name, function in ELEMENTWISE.items()},
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
     "cumsum": _cumsum,

@@ -79,6 +79,18 @@ def conditional_move(target: Target, proposal: Callable[[Any], Distributions]) -
     return Function(*capture(move, _WORDS, np.zeros(target.size)), target.device)
 
 
+def conditional_draw(target: Target, name: str, conditional: Callable[[Any], Any]) -> Function:
+    """From a key's words and a position, to one with this site redrawn, and the draw's density."""
+
+    def redraw(words: jax.Array, position: jax.Array) -> tuple[jax.Array, jax.Array]:
+        here = _values(target, position)
+        own = {name: _fitted_to(target, name, conditional(here), "conditional")}
+        drawn = _draw(own, words)
+        return target.relocate(position, here | drawn), _log_density(own, drawn)
+
+    return Function(*capture(redraw, _WORDS, np.zeros(target.size)), target.device)
+
+
 def _values(target: Target, position: jax.Array) -> dict[str, jax.Array]:
     layout = target.trace.layout
     sites = run(target.program, target.arguments.values, constrainer(unflatten(position, layout)))
@@ -90,27 +102,24 @@ def _expanded(target: Target, distributions: Distributions) -> dict[str, Any]:
     layout = target.trace.layout
     if not isinstance(distributions, Mapping) or distributions.keys() != layout.keys():
         raise ModelError(f"A proposal is a dict with a distribution for each of {quoted(layout)}.")
-    expanded = {}
-    for name in layout:
-        shape, given = target.trace.sites[name].value.shape, distributions[name]
-        usable = isinstance(given, dist.Distribution) and not isinstance(given, dist.Delta)
-        if not usable or given.support.is_discrete or is_improper(given):
-            raise ModelError(
-                f"The proposal for {name!r} must be a proper, continuous NumPyro distribution."
-            )
-        own = given.shape()
-        if len(own) > len(shape) or any(
-            a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
-        ):
-            raise ModelError(f"The proposal for {name!r} has shape {own}, not {shape}.")
-        # A simplex has no volume among all vectors, so a density on one is none on the other.
-        if (
-            layout[name] != shape
-            and str(given.support).partition("(")[0] != target.trace.sites[name].support
-        ):
-            raise ModelError(f"The proposal for {name!r} must have that site's own support.")
-        expanded[name] = given.expand(shape[: len(shape) - given.event_dim])
-    return expanded
+    return {name: _fitted_to(target, name, distributions[name], "proposal") for name in layout}
+
+
+def _fitted_to(target: Target, name: str, given: Any, what: str) -> Any:
+    site = target.trace.sites[name]
+    shape, kind = site.value.shape, "discrete" if site.discrete else "continuous"
+    usable = isinstance(given, dist.Distribution) and not isinstance(given, dist.Delta)
+    if not usable or given.support.is_discrete != site.discrete or is_improper(given):
+        raise ModelError(f"The {what} for {name!r} must be a proper, {kind} NumPyro distribution.")
+    own = given.shape()
+    if len(own) > len(shape) or any(
+        a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
+    ):
+        raise ModelError(f"The {what} for {name!r} has shape {own}, not {shape}.")
+    # A simplex has no volume among all vectors, so a density on one is none on the other.
+    if target.trace.layout[name] != shape and str(given.support).partition("(")[0] != site.support:
+        raise ModelError(f"The {what} for {name!r} must have that site's own support.")
+    return given.expand(shape[: len(shape) - given.event_dim])
 
 
 def _draw(distributions: Distributions, words: jax.Array) -> dict[str, jax.Array]:

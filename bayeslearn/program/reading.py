@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
-from numpyro.distributions.transforms import biject_to
+from numpyro.distributions.transforms import IdentityTransform, biject_to
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.running import Message, site_shape
 
+# NumPyro clips a probability that a parameter pushes past 1. It has no density there.
+CLIPPING = (dist.BernoulliProbs, dist.BinomialProbs)
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
 
 
@@ -22,10 +24,7 @@ def transform_of(site: Message) -> Any:
     """The map from unconstrained space onto a latent's support."""
     support = site["fn"].support
     if support is not None and support.is_discrete:
-        raise ModelError(
-            f"Site {site['name']!r} is discrete and not observed, and NUTS needs continuous "
-            "latents. Pass its data, or sum it out (see dist.MixtureSameFamily)."
-        )
+        return IdentityTransform()  # a position holds the whole numbers themselves
     try:
         return biject_to(support)
     except NotImplementedError as error:
@@ -59,7 +58,7 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
         "family": type(base),
         "plates": _plates(site, value.shape, fn.event_dim),
         "event_dim": base.event_dim,
-        "discrete": role == "observed" and bool(fn.support.is_discrete),
+        "discrete": role != "factor" and bool(fn.support.is_discrete),
         "improper": is_improper(base),
         "support": str(base.support).partition("(")[0],
         "unbounded": _is_unbounded(base.support),
@@ -68,18 +67,21 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
     given = {name: vars(base).get(name) for name in base.arg_constraints}
     arrays: dict[str, Any] = {
         "value": value,
+        "free": free,
         "parameters": {n: x for n, x in given.items() if isinstance(x, jax.typing.ArrayLike)},
         "mask": _mask(wrappers, base),
     }
     if role == "observed":
         _require_own_terms(site["name"], value.shape, site_shape(site))
         arrays["supported"] = base.support(value)
-    if free is not None:
-        transform = transform_of(site)
-        arrays["log_jacobian"] = _log_jacobian(transform, free, value)
+    continuous = free is not None and not facts["discrete"]
+    if free is not None and continuous:
+        arrays["log_jacobian"] = _log_jacobian(transform_of(site), free, value)
         arrays |= _whereabouts(base)
-    # A latent is in its support by construction, and checking that again slows the compiler.
-    terms = (fn if free is None else _unchecked(fn)).log_prob(value)
+    elif free is not None:
+        arrays |= _integer_range(site["name"], _elementwise(base.support))
+    # Such a latent is in its support by construction, and checking that again slows the compiler.
+    terms = (_unchecked(fn) if continuous else fn).log_prob(value)
     # `to_event` sums over what are really separate observations.
     summed = fn.event_dim > base.event_dim and role == "observed"
     arrays["pointwise"] = _separate_terms(base, value, arrays["mask"]) if summed else terms
@@ -89,10 +91,24 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
 
 
 def _within_probabilities(total: jax.Array, base: Any) -> jax.Array:
-    """NumPyro clips a probability that a parameter pushes past 1. It has no density there."""
-    if isinstance(base, dist.BernoulliProbs | dist.BinomialProbs):
-        return jnp.where(jnp.all(jnp.abs(base.probs - 0.5) < 0.5 + 1e-9), total, -jnp.inf)
+    if isinstance(base, CLIPPING):
+        return jnp.where(jnp.all(is_probability(base.probs)), total, -jnp.inf)
     return total
+
+
+def is_probability(probs: jax.Array) -> jax.Array:
+    return jnp.abs(probs - 0.5) < 0.5 + 1e-9
+
+
+def _integer_range(name: str, support: Any) -> dict[str, Any]:
+    if isinstance(support, type(constraints.boolean)):
+        return {"lowest": 0, "highest": 1}
+    if support.event_dim or not hasattr(support, "lower_bound"):
+        raise ModelError(
+            f"Site {name!r} is not observed, and its values, on {support}, cannot be changed one "
+            "at a time. Pass its data, or write it as separate categorical or binomial sites."
+        )
+    return {"lowest": support.lower_bound, "highest": getattr(support, "upper_bound", None)}
 
 
 def _unchecked(distribution: Any) -> Any:

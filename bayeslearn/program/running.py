@@ -84,9 +84,13 @@ class _Chooser(handlers.substitute):
         if site["type"] != "sample":
             return None
         step = site["infer"].get("_scan_current_index")
-        if step is None:
-            return self._choose(site, lambda values: values)
-        return self._choose(site, lambda values: values[-1 - step if self._backwards else step])
+
+        def current(values: Any) -> Any:
+            return values if step is None else values[-1 - step if self._backwards else step]
+
+        value = self._choose(site, current)
+        whole = value is not None and site["value"] is None and site["fn"].support.is_discrete
+        return value.astype(int) if whole else value
 
 
 def _explain(error: Exception) -> str:

@@ -17,6 +17,7 @@ class Site:
     """One site of a program.
 
     Attributes:
+        free: A latent's part of the position. A discrete latent has its own values there.
         family: The distribution's class, without `expand`, `to_event` and `mask`.
         parameters: That distribution's arguments.
         pointwise: The log density of each of its batch elements, before any `scale`.
@@ -26,6 +27,7 @@ class Site:
         scale: The factor on its log density, if there is one.
         supported: Which observed values lie in the support.
         centre, spread: Roughly where the prior puts an unconstrained latent, if that is known.
+        lowest, highest: The range of a discrete latent, which may have no upper end.
         resolved: The unconstrained range outside which float64 rounds a value onto its bound.
         plates: The plate of each axis that has one.
     """
@@ -33,6 +35,7 @@ class Site:
     name: str
     role: Role
     value: Node
+    free: Node | None = None
     family: type = object
     parameters: Mapping[str, Node] = field(default_factory=dict)
     pointwise: Node | None = None
@@ -43,6 +46,8 @@ class Site:
     supported: Node | None = None
     centre: Node | None = None
     spread: Node | None = None
+    lowest: Node | None = None
+    highest: Node | None = None
     plates: Mapping[int, str] = field(default_factory=dict)
     event_dim: int = 0
     discrete: bool = False
@@ -59,6 +64,11 @@ class Trace(NamedTuple):
 
     def having(self, *roles: Role) -> list[Site]:
         return [site for site in self.sites.values() if site.role in roles]
+
+    @property
+    def discrete(self) -> list[str]:
+        """The discrete latents."""
+        return [site.name for site in self.having("latent") if site.discrete]
 
 
 def included(site: Site) -> np.ndarray:

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayeslearn.errors import ModelError
@@ -19,7 +18,7 @@ from bayeslearn.program.likelihoods import summed_term
 from bayeslearn.program.reading import transform_of
 from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Trace
-from bayeslearn.program.tracing import constrainer, trace, unflatten
+from bayeslearn.program.tracing import constrainer, flatten, trace, unflatten
 from bayeslearn.runtime.devices import Device, computing_on
 
 
@@ -36,12 +35,14 @@ class Target:
     """A program and its data. A *position* is a vector of `size` unconstrained numbers.
 
     Attributes:
+        terms: Each site's term in the log joint, in its cheapest form.
         density: From a position to its `Terms`.
     """
 
     program: Program
     arguments: Arguments
     trace: Trace
+    terms: Mapping[str, Node]
     density: Function
 
     @property
@@ -92,13 +93,18 @@ class Target:
 
         sites = run(self.program, self.arguments.values, choose)
         free |= {name: transform_of(sites[name]).inv(sites[name]["value"]) for name in given}
-        return jnp.concatenate([part.ravel() for part in free.values()])
+        return flatten(free, self.trace.layout)
 
     @cached_property
     def owners(self) -> np.ndarray:
         """The site that each coordinate of a position belongs to."""
         layout = self.trace.layout
         return np.repeat(list(layout), [math.prod(shape) for shape in layout.values()])
+
+    @cached_property
+    def discrete(self) -> np.ndarray:
+        """Which coordinates hold whole numbers."""
+        return np.isin(self.owners, self.trace.discrete)
 
     @cached_property
     def unbounded(self) -> np.ndarray:
@@ -154,12 +160,13 @@ def build_target(program: Program, arguments: Arguments, device: Device) -> Targ
     traced = trace(program, arguments.values)
     check_trace(traced, arguments)
     latents = traced.having("latent")
-    terms = Terms(
-        scalar(_add, *map(summed_term, latents)),
-        scalar(_add, *map(summed_term, traced.having("observed", "factor"))),
+    terms = {name: summed_term(site) for name, site in traced.sites.items() if site.total}
+    sums = Terms(
+        scalar(_add, *(terms[site.name] for site in latents)),
+        scalar(_add, *(terms[site.name] for site in traced.having("observed", "factor"))),
         scalar(_add, *(site.log_jacobian for site in latents if site.log_jacobian)),
     )
-    return Target(program, arguments, traced, Function([traced.position], terms, device))
+    return Target(program, arguments, traced, terms, Function([traced.position], sums, device))
 
 
 def _add(*terms: Any) -> Any:

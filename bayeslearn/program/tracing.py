@@ -13,6 +13,8 @@ from bayeslearn.program.reading import read_site, transform_of
 from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Layout, Site, Trace
 
+type FrozenLayout = tuple[tuple[str, tuple[int, ...]], ...]  # its items, which can be hashed
+
 
 def trace(program: Program, arguments: Mapping[str, Any]) -> Trace:
     """Run the program on its concrete data: once to learn the shapes, and once to record it."""
@@ -55,6 +57,10 @@ def find_layout(program: Program, arguments: Mapping[str, Any]) -> Layout:
 def unflatten(position: jax.Array, layout: Layout) -> dict[str, jax.Array]:
     parts = jax.lax.split(position, [math.prod(shape) for shape in layout.values()] or [0])
     return {name: part.reshape(layout[name]) for name, part in zip(layout, parts, strict=False)}
+
+
+def flatten(free: Mapping[str, jax.Array], layout: Layout) -> jax.Array:
+    return jnp.concatenate([free[name].ravel() for name in layout])
 
 
 def constrainer(free: Mapping[str, jax.Array]) -> Callable[[Message, Any], Any]:

@@ -128,11 +128,12 @@ class SMC:
         require_count("particles", self.particles, 16)
 
 
-type Options = NUTS | Metropolis | Importance | SMC
+type Options = NUTS | Metropolis | Gibbs | Importance | SMC
 
 SAMPLERS: dict[str, type[Options]] = {
     "nuts": NUTS,
     "metropolis": Metropolis,
+    "gibbs": Gibbs,
     "importance": Importance,
     "smc": SMC,
 }

@@ -58,17 +58,19 @@ class Runner:
         rngs: Sequence[np.random.Generator],
         workers: Workers,
         progress: Progress,
+        work: int | None = None,
     ) -> None:
+        """`work` is that of one unit of the kernel's cost: by default, of the density."""
         self.kernel, self.progress = kernel, progress
         self._density, self._rngs, self._workers = density, rngs, workers
         self._batched = batches_chains(density.device)
         # XLA's own threads pay only where the chains leave cores idle and the arrays are long.
         serial = density.work < _LONG_ARRAYS or 2 * len(rngs) > CORES
         self._block = compiled(_block, density.device, kernel, self._batched, serial=serial)
-        self.work = density.work
+        self.work = work or density.work
         width = max(kernel.record_size, kernel.noise_size)
         self._rows = int(np.clip(_VALUES_PER_BUFFER // width, 16, 1024))
-        self._budget = max(int(2e7 // density.work), 1)
+        self._budget = max(int(2e7 // self.work), 1)
 
     def advance(self, state: Any, tuning: Any, gains: np.ndarray) -> tuple[Any, np.ndarray]:
         """One transition for each gain. Gives the last state and records (chain, draw, field)."""

@@ -9,12 +9,13 @@ from scipy import special, stats
 
 import bayeslearn as bl
 from models import pima
-from tests.monte_carlo import assert_evidence, assert_mean, quiet_fit
+from tests.monte_carlo import assert_evidence, assert_mean, assert_moments, quiet_fit
 
 METHODS = {
     "nuts": "nuts",
     "metropolis": "metropolis",
     "independence": bl.Metropolis(proposal="student"),
+    "gibbs": "gibbs",
     "importance": "importance",
     "smc": "smc",
 }
@@ -82,7 +83,18 @@ def test_posterior_and_evidence(program, method):
     assert_evidence(fit.evidence(), log_evidence, errors=4)
 
 
-@pytest.mark.parametrize("method", ["metropolis", "importance"])
+@pytest.mark.parametrize("program", TRUTHS)
+def test_the_exact_method_has_no_error(program):
+    fit = bl.fit(program, seed=0)
+    mean, sd, log_evidence = TRUTHS[program]
+    summary, evidence = fit.summary().filter(regex="theta", axis=0), fit.evidence()
+    assert (fit.method, evidence.method, evidence.se) == ("exact", "exact", 0)
+    np.testing.assert_allclose([*summary["mean"], *summary["sd"]], np.r_[mean, sd], rtol=1e-7)
+    assert evidence.log == pytest.approx(log_evidence, abs=1e-8)
+    assert_moments(fit.draws["theta"], mean, sd)
+
+
+@pytest.mark.parametrize("method", ["metropolis", "gibbs", "importance"])
 def test_pima(method):
     fit = bl.fit(pima.small, pima.load(), method=method, seed=0)
     mean = np.array([-0.980476, 0.580302, 1.148383, 0.589797, 0.476219])
@@ -91,20 +103,22 @@ def test_pima(method):
     assert_evidence(fit.evidence(se=0.005), -257.232588, errors=4)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "exact"])
 def test_a_seed_repeats_the_fit_and_the_rest_of_a_fit_works(method):
-    fit, again = (bl.fit(normal, {"y": X}, method=METHODS[method], seed=3) for _ in range(2))
+    options = METHODS.get(method, method)
+    fit, again = (bl.fit(normal, {"y": X}, method=options, seed=3) for _ in range(2))
     np.testing.assert_array_equal(fit.draws["theta"], again.draws["theta"])
     assert fit.method == method.replace("independence", "metropolis")
     prediction = fit.predict()
-    np.testing.assert_allclose(prediction.mean, fit.summary().loc["theta", "mean"])
+    mean = fit.draws["theta"].mean() if method == "exact" else fit.summary().loc["theta", "mean"]
+    np.testing.assert_allclose(prediction.mean, mean)
     assert_mean(prediction.draws, 0.354194799)
     assert_mean(fit.prior_predictive().draws, 0)
     assert fit.to_arviz(log_likelihood=True)["log_likelihood"]["y"].shape == (4, 1000, 10)
     assert fit.aic() == pytest.approx(10 * np.log(2 * np.pi * X.var()) + 14)
 
 
-@pytest.mark.parametrize("method", ["metropolis", "importance"])
+@pytest.mark.parametrize("method", ["metropolis", "gibbs", "importance"])
 def test_a_ready_made_model_under_an_improper_prior(method):
     fit = bl.fit(bl.Normal("x"), {"x": X}, method=method, seed=0)
     assert fit.method == method
@@ -141,7 +155,7 @@ def test_methods_that_jump_weigh_separate_modes(method):
     assert_evidence(fit.evidence(), np.log(masses.sum()), errors=4)
 
 
-@pytest.mark.parametrize("method", ["nuts", "metropolis", "importance"])
+@pytest.mark.parametrize("method", ["nuts", "metropolis", "gibbs", "importance"])
 @pytest.mark.parametrize(
     "program",
     [

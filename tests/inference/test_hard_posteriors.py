@@ -31,7 +31,8 @@ def test_data_near_1e8(x_offset, y_offset, family, seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=200)
     y = 2 * x + rng.normal(size=200)
-    fit = bl.fit(regression, {"x": x + x_offset, "y": y + y_offset, "family": family}, seed=seed)
+    data = {"x": x + x_offset, "y": y + y_offset, "family": family}
+    fit = bl.fit(regression, data, method="nuts", seed=seed)
     least_squares = stats.linregress(x, y)
     # A flat prior on sigma leaves a Student t with n - 3 degrees of freedom.
     assert_moments(fit.draws["b"], least_squares.slope, least_squares.stderr * np.sqrt(198 / 195))
@@ -49,10 +50,10 @@ def funnel():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_funnels_are_right_or_flagged(seed):
-    fit = quiet_fit(funnel, seed=seed)
+    fit = quiet_fit(funnel, method="nuts", seed=seed)
     if not fit.problems:
         assert_moments(fit.draws["v"], 0, 3)
-    fit = quiet_fit(centred_schools, eight_schools.load(), seed=seed)
+    fit = quiet_fit(centred_schools, eight_schools.load(), method="nuts", seed=seed)
     if not fit.problems:
         assert_moments(fit.draws["tau"], 3.597705, 3.220)
     assert fit.evidence().reliable == (not fit.problems)
@@ -60,7 +61,7 @@ def test_funnels_are_right_or_flagged(seed):
 
 def test_a_fit_with_problems_warns_once():
     with pytest.warns(bl.FitWarning, match="worth only") as caught:
-        bl.fit(eight_schools.model, eight_schools.load(), draws=20, seed=0).summary()
+        bl.fit(eight_schools.model, eight_schools.load(), method="nuts", draws=20, seed=0).summary()
     assert [warning.filename for warning in caught] == [__file__]
 
 
@@ -124,7 +125,7 @@ def test_a_support_that_ends_at_the_data_is_respected():
 
 def test_many_parameters_of_unequal_scale():
     scales = np.logspace(-3, 3, 600)
-    fit = bl.fit(lambda: sample("x", dist.Normal(5, scales)), seed=0)
+    fit = bl.fit(lambda: sample("x", dist.Normal(5, scales)), method="nuts", seed=0)
     assert_moments(fit.draws["x"][..., ::20], 5, scales[::20])
 
 

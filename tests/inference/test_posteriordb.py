@@ -83,13 +83,13 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("method", "seed"), [("nuts", 0), ("nuts", 1), ("nuts", 2), ("auto", 0)])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_default_fit_agrees_with_the_reference(name, seed, reference):
+def test_a_fit_agrees_with_the_reference(name, method, seed, reference):
     truth = json.loads((reference / "posteriordb" / f"{name}.reference.json").read_text())
     path = reference / "posteriordb" / truth["data_file"]
     text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_text()
-    fit = bl.fit(PROGRAMS[name], json.loads(text), seed=seed)
+    fit = bl.fit(PROGRAMS[name], json.loads(text), method=method, seed=seed)
     assert fit.problems == []
     for known in truth["parameters"].values():
         draws = fit.draws[known["site"]]

@@ -58,7 +58,7 @@ def two_responses(u=None, v=None):
 
 
 def labelled(y):
-    sample("y", dist.Normal(sample("label", dist.Bernoulli(0.5)), 1), obs=y)
+    sample("y", dist.Normal(sample("label", dist.Multinomial(3, np.ones(2) / 2))[0], 1), obs=y)
 
 
 def branching(y):
@@ -103,7 +103,7 @@ CASES = [
     (line, pd.DataFrame({"x": X, "response": X}), bl.DataError, "no 'y'"),
     (two_responses, {"u": X}, bl.DataError, "no 'v'"),
     (line, X, bl.DataError, "mapping"),
-    (labelled, {"y": X}, bl.ModelError, "'label' is discrete"),
+    (labelled, {"y": X}, bl.ModelError, "'label' is not observed, and its values"),
     (branching, {"y": X}, bl.ModelError, "line .*concrete value"),
     (negative_prior_scale, {"y": X}, bl.ModelError, '"mean".*invalid scale'),
     (subsampled, {"y": X}, bl.ModelError, "'rows' subsamples"),

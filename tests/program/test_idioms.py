@@ -82,4 +82,4 @@ def test_an_outcome_can_be_ruled_out_by_log_zero():
 
 
 def test_the_fewest_draws_give_no_evidence():
-    assert not quiet_fit(observe, {"y": Y}, draws=4, seed=0).evidence().reliable
+    assert not quiet_fit(observe, {"y": Y}, method="nuts", draws=4, seed=0).evidence().reliable

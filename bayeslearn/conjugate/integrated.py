@@ -1,0 +1,135 @@
+"""Marginals that are averages of known conditionals over the nodes of a quadrature."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from bayeslearn.conjugate.mixtures import invert
+from bayeslearn.marginals import Marginals
+
+SCORES = np.linspace(-6, 6, 4801)  # the normal scores at which a quantile function is tabulated
+
+_LEAST_SPREAD = 0.25  # of a conditional, beside the spread between them, for a smooth mixture
+_AT_THE_RIM = 1e-3  # of a moment, beyond which it is taken not to exist
+
+
+class Nodes(NamedTuple):
+    """`rim` marks where the density dies away. Without any, the nodes are a discrete posterior."""
+
+    weights: np.ndarray
+    rim: np.ndarray
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """Over the last axis. Infinite where the tails, which the nodes cut off, would dominate."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            sizes = np.abs(values) * self.weights
+            endless = sizes[..., self.rim].sum(axis=-1) > _AT_THE_RIM * sizes.sum(axis=-1)
+            return np.where(endless, np.inf, values @ self.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Integrated(Marginals):
+    """Exact moments, from each node's, with the quantiles of `exact`.
+
+    Conditionals much narrower than the gaps between nodes would give a staircase of a CDF, so those
+    entries take their quantiles from `drawn`.
+    """
+
+    nodes: Nodes
+    means: np.ndarray  # (..., node)
+    variances: np.ndarray
+    drawn: Marginals
+    exact: Marginals | None = None
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        # Measured from one node, so that rounding in the weights does not scale an offset.
+        origin = np.nan_to_num(self.means[..., self.nodes.weights.argmax()], posinf=0)
+        mean = origin + self.nodes.average(self.means - origin[..., None])
+        with np.errstate(invalid="ignore"):
+            reach = np.sqrt(self.variances) * np.isfinite(self.variances)
+        spread = self.nodes.average(np.abs(self.means) + np.nan_to_num(reach))
+        positive = (self.means > 0).all(axis=-1) & (self.drawn.quantile(0.0) > 0)
+        plain = self.means @ self.nodes.weights
+        endless = np.where(positive, np.inf, np.nan)
+        return np.where(np.isinf(spread), endless, np.where(np.isinf(mean), plain, mean))
+
+    @cached_property
+    def _between(self) -> np.ndarray:
+        return (self.means - np.nan_to_num(self.mean, posinf=0)[..., None]) ** 2
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.sqrt(self.nodes.average(self.variances + self._between))
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        if self.exact is None:
+            return self.drawn.quantile(level)
+        if isinstance(self.exact, Monotone) or not self.nodes.rim.any():
+            return self.exact.quantile(level)
+        with np.errstate(invalid="ignore"):
+            within, between = (
+                np.sqrt(x) @ self.nodes.weights for x in (self.variances, self._between)
+            )
+        rough = within < _LEAST_SPREAD * between
+        return np.where(rough, self.drawn.quantile(level), self.exact.quantile(level))
+
+
+@dataclass(frozen=True, eq=False)
+class Monotone(Marginals):
+    """Monotone functions of scalars, from their values at the scalars' quantiles at `SCORES`."""
+
+    values: np.ndarray  # (score, ...), ascending along the first axis
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return np.average(self.values, axis=0, weights=np.exp(-(SCORES**2) / 2))
+
+    @property
+    def sd(self) -> np.ndarray:
+        squares = (self.values - self.mean) ** 2
+        return np.sqrt(np.average(squares, axis=0, weights=np.exp(-(SCORES**2) / 2)))
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        scores = np.broadcast_to(special.ndtri(level), self.values.shape[1:])
+        rank = np.interp(scores, SCORES, np.arange(len(SCORES)))
+        below, above = (
+            np.take_along_axis(self.values, np.asarray(side(rank), int)[None], axis=0)[0]
+            for side in (np.floor, np.ceil)
+        )
+        return below + (above - below) * (rank % 1)
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyMixture(Marginals):
+    """Mixtures of one of SciPy's families, whose `parameters` are shaped (..., component)."""
+
+    weights: np.ndarray
+    family: Any
+    parameters: dict[str, np.ndarray]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.family.mean(**self.parameters) @ self.weights
+
+    @property
+    def sd(self) -> np.ndarray:
+        means, variances = self.family.stats(**self.parameters)
+        return np.sqrt((variances + (means - self.mean[..., None]) ** 2) @ self.weights)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        shape = self.parameters["a"].shape[:-1]
+        levels = np.broadcast_to(level, shape).ravel()
+        flat = {name: x.reshape(len(levels), -1) for name, x in self.parameters.items()}
+
+        def evaluate(points: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own = {name: x[at] for name, x in flat.items()}
+            cdf, density = (f(points[:, None], **own) for f in (self.family.cdf, self.family.pdf))
+            return cdf @ self.weights, density @ self.weights
+
+        each = self.family.ppf(levels[:, None], **flat)
+        return invert(evaluate, levels, each, self.weights).reshape(shape)

@@ -1,0 +1,151 @@
+"""Fit a program by what its structure allows: exactly, by Gibbs, or with discrete sites summed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.inference import markov
+from bayeslearn.inference.assembly import Job
+from bayeslearn.inference.health import chain_problems, rounding_problems
+from bayeslearn.inference.starting import find_start, read_init
+from bayeslearn.optimize.starts import no_finite_start
+from bayeslearn.program.description import unnormalised
+from bayeslearn.program.graph import value_of
+from bayeslearn.program.proposals import prior_proposal
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.discrete import Summed, levels, sum_out
+from bayeslearn.program.structure.integrable import Integrable
+from bayeslearn.program.target import Target
+from bayeslearn.results.labels import Labels
+from bayeslearn.results.program_fit import Chains, ProgramFit
+from bayeslearn.results.structured_fit import IntegratedFit, StructuredFit
+from bayeslearn.runtime.progress import Progress
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import gibbs, independent
+from bayeslearn.samplers.gibbs_plan import Step, plan, unconfirmed
+from bayeslearn.samplers.options import Gibbs
+
+_CANDIDATES = 256
+
+
+def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> IntegratedFit:
+    shape = job.settings.chains, job.settings.draws
+    integral, positions = independent.solve(problem, math.prod(shape), rng)
+    chains = Chains(positions.reshape(*shape, -1), peaks=[], run=None)
+    return IntegratedFit(**job.described("exact", chains, []), integral=integral)
+
+
+def without_discrete(job: Job, summed: Summed) -> Job:
+    return Job(summed.target, Labels(), job.settings)
+
+
+def with_discrete(
+    job: Job, summed: Summed, fit: ProgramFit, rng: np.random.Generator
+) -> ProgramFit:
+    """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
+    chains = Chains(_completed(summed, fit.chains.positions, rng), peaks=[], run=None)
+    notes = [note for note in fit.notes if note not in job.described("", chains, [])["notes"]]
+    fields = job.described(fit.method, chains, fit.problems, notes)
+    return StructuredFit(
+        **fields, sample_stats=fit.sample_stats, weights=fit.weights, continuous=fit
+    )
+
+
+def _completed(summed: Summed, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    rows = positions.reshape(-1, positions.shape[-1])
+    words = rng.integers(2**32, size=(len(rows), 2), dtype=np.uint32)
+    return summed.complete.map(rows, words).reshape(*positions.shape[:-1], -1)
+
+
+def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Workers) -> ProgramFit:
+    target, _, settings = job
+    graph, init = Dependence(target), read_init(target, options.init or {}, settings.chains)
+    own, systematic = options.conditionals or {}, options.scan == "systematic"
+    steps = plan(graph, own, systematic)
+    summed = sum_out(graph) if target.trace.discrete else None
+    positions, peaks = _start(job, summed, init, rng, workers)
+    if wrong := unconfirmed(graph, steps, positions):
+        if mistaken := [name for name in wrong if name in own]:
+            raise ModelError(
+                f"The conditional given for {quoted(mistaken)} is not the program's: its density "
+                "is not proportional to the posterior's. Check its parameters."
+            )
+        steps = plan(graph, own, systematic, general=wrong)
+    with Progress(settings.progress, settings.chains * settings.draws) as progress:
+        run = gibbs.sample(
+            target, steps, positions, options, settings.draws, rng, workers, progress
+        )
+    if not target.trace.discrete:
+        chains = Chains(run.records.positions, peaks, run)  # type: ignore[arg-type]
+        fit = markov.judged(job, "gibbs", chains, run.stats)
+    else:
+        fit = _judged_with_discrete(job, summed, run, peaks)
+    return replace(fit, updates=_updates(target, steps))
+
+
+def _updates(target: Target, steps: list[Step]) -> dict[str, str]:
+    words = {site: step.words for step in steps for site in step.sites}
+    return {site: words[site] for site in target.trace.layout}
+
+
+def _judged_with_discrete(
+    job: Job, summed: Summed | None, run: gibbs.Run, peaks: list
+) -> ProgramFit:
+    target, positions, continuous = job.target, run.records.positions, None
+    # A label that the data settle never changes, which is no fault.
+    judged = ~target.discrete | (np.ptp(positions, axis=(0, 1)) > 0)
+    problems = rounding_problems(target, positions)
+    if judged.any():
+        problems += chain_problems(positions[..., judged], target.owners[judged], {})
+    if summed:
+        chains = Chains(positions[..., ~target.discrete], peaks, run=None)
+        continuous = ProgramFit(**without_discrete(job, summed).fields("gibbs", chains, problems))
+        problems = continuous.problems
+    fields = job.described("gibbs", Chains(positions, peaks=[], run=None), problems)
+    return StructuredFit(**fields, sample_stats=run.stats, continuous=continuous)
+
+
+def _start(
+    job: Job,
+    summed: Summed | None,
+    init: Mapping[str, np.ndarray],
+    rng: np.random.Generator,
+    workers: Workers,
+) -> tuple[np.ndarray, list[Any]]:
+    """A position for each chain, and the peaks of the continuous latents if those can be sought."""
+    target, chains = job.target, job.settings.chains
+    if not target.trace.discrete:
+        start, peaks = find_start(target, init, chains, rng, workers)
+        return start.positions, peaks
+    if summed:
+        continuous = {name: x for name, x in init.items() if name in summed.target.trace.layout}
+        start, peaks = find_start(summed.target, continuous, chains, rng, workers)
+        candidates = _completed(summed, start.positions, rng)
+    else:
+        candidates, peaks = _scattered(target, rng), []
+    if init:
+        given = {name: np.resize(x, (len(candidates), *x.shape[1:])) for name, x in init.items()}
+        candidates = target.unconstrain(given, candidates)
+    possible = np.isfinite(target.log_density(candidates))
+    if not possible.any():
+        raise no_finite_start(target, candidates)
+    return np.resize(candidates[possible], (chains, target.size)), peaks
+
+
+def _scattered(target: Target, rng: np.random.Generator) -> np.ndarray:
+    """Candidates, best first: with the discrete sites from the prior, then anywhere in range."""
+    candidates = rng.uniform(-2, 2, (_CANDIDATES, target.size))
+    for name in target.trace.discrete:
+        site, own = target.trace.sites[name], target.owners == name
+        lowest = value_of(site.lowest).min() if site.lowest and site.lowest.constant else 0
+        # Without an upper end, the counts that the data allow may be of any size.
+        span = len(levels(site) or ()) or 1.1 ** np.arange(_CANDIDATES)[:, None]
+        candidates[:, own] = lowest + np.floor(span * rng.random((_CANDIDATES, own.sum())))
+    if unnormalised(target.trace).keys() & target.trace.layout.keys():
+        return candidates
+    drawn = prior_proposal(target).draw(_CANDIDATES, rng)
+    return np.vstack([np.where(target.discrete, drawn, candidates), drawn, candidates])

@@ -1,0 +1,109 @@
+"""Which latents each node depends on, and pieces of the graph as functions of those latents."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+
+from bayeslearn.program.function import Code, Data, Function
+from bayeslearn.program.graph import Node, upstream
+from bayeslearn.program.sites import Site
+from bayeslearn.program.target import Target
+
+type Free = dict[str, Any]  # unconstrained values, by site name
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def pytree[T](cls: type[T]) -> type[T]:
+    """A record that compiled code takes as an argument. Its `STATIC` fields select the code."""
+    return jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+
+
+STATIC = {"static": True}
+
+
+@pytree
+class Part:
+    """Some nodes as a function of the latents, which carries its own data."""
+
+    data: Data
+    code: Code = field(metadata=STATIC)
+    names: tuple[str, ...] = field(metadata=STATIC)
+    work: int = field(metadata=STATIC)
+
+    def __call__(self, free: Free) -> Any:
+        return self.code(self.data, [free[name] for name in self.names])
+
+
+@pytree
+class Total:
+    """The terms of the log density that some latents enter."""
+
+    terms: Part
+
+    def __call__(self, free: Free) -> jax.Array:
+        return sum(self.terms(free), jnp.zeros(()))
+
+
+class Dependence:
+    """A Target's graph, cut at each latent."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.sites = target, target.trace.sites
+        self.latents = {site.name: site for site in target.trace.having("latent")}
+        self._behind = {x.free: frozenset([name]) for name, x in self.latents.items() if x.free}
+        self._entered: dict[str, set[str]] = defaultdict(set)
+        for site in self.sites.values():
+            for name in self.behind(site.total, site.log_jacobian):
+                self._entered[name].add(site.name)
+        # A value whose bounds are other latents is not a variable of its own.
+        self._origins = {site.free for site in self.latents.values() if site.free} | {
+            site.value for site in self.latents.values() if len(self.behind(site.value)) == 1
+        }
+
+    def behind(self, *nodes: Node | None) -> frozenset[str]:
+        """The latents that any of these nodes depend on."""
+        known, given = self._behind, [node for node in nodes if node]
+        for node in upstream(given, stop=known):
+            if node not in known:
+                operands = () if node.constant else node.inputs
+                known[node] = frozenset().union(*(known[operand] for operand in operands))
+        return frozenset().union(*(known[node] for node in given))
+
+    def entered_by(self, *names: str) -> list[Site]:
+        """The sites whose terms depend on any of these latents, in the program's order."""
+        entered = set().union(*(self._entered[name] for name in names))
+        return [site for site in self.sites.values() if site.name in entered]
+
+    def is_origin(self, node: Node) -> bool:
+        return node in self._origins
+
+    def operations(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """What is computed on the way from the latents' values to these nodes."""
+        for node in upstream(nodes, stop=self._origins):
+            if not (node.constant or node in self._origins):
+                yield node
+
+    def part(self, outputs: Any, valued: Collection[str] = ()) -> Part:
+        """The latents named in `valued` are given as values, and the others unconstrained."""
+        needed = self.behind(*jax.tree.leaves(outputs))
+        inputs: Mapping[str, Any] = {
+            name: site.value if name in valued else site.free
+            for name, site in self.latents.items()
+            if name in needed
+        }
+        function = Function(list(inputs.values()), outputs, self.target.device)
+        return Part(function.arrays, function.code, tuple(inputs), function.work)
+
+    def total(self, sites: Iterable[Site]) -> Total:
+        """The log density of the unconstrained latents, as far as these sites give it."""
+        pairs = ((self.target.terms.get(site.name), site.log_jacobian) for site in sites)
+        return Total(self.part([node for pair in pairs for node in pair if node]))
+
+
+def is_plain(site: Site) -> bool:
+    """Whether a site's term is just its distribution's log density."""
+    return site.role != "factor" and not (site.mask or site.scale)

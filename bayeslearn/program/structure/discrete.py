@@ -1,0 +1,186 @@
+"""Discrete latents: their values, and the continuous posterior that is left by summing them out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import field, replace
+from functools import wraps
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+from numpyro import handlers
+
+from bayeslearn.program.function import Function
+from bayeslearn.program.graph import value_of
+from bayeslearn.program.running import capture
+from bayeslearn.program.sites import Layout, Site
+from bayeslearn.program.structure.dependence import STATIC, Dependence, Free, Total, pytree
+from bayeslearn.program.structure.elements import Separate, separate
+from bayeslearn.program.target import Target, Terms, build_target
+from bayeslearn.program.tracing import flatten, unflatten
+
+_MOST_CASES = 4096
+_MOST_WORK = 5e7  # for one evaluation of the summed density
+
+
+def levels(site: Site) -> range | None:
+    """Every value that any element of a discrete site can take, if those are fixed and finite."""
+    if not (site.lowest and site.highest and site.lowest.constant and site.highest.constant):
+        return None
+    return range(int(value_of(site.lowest).min()), int(value_of(site.highest).max()) + 1)
+
+
+def count_cases(graph: Dependence, names: Sequence[str]) -> float:
+    sites = [graph.latents[name] for name in names]
+    bits = sum(s.value.size * math.log2(len(own)) if (own := levels(s)) else 99 for s in sites)
+    return round(2 ** min(bits, 99))
+
+
+def cases(graph: Dependence, names: Sequence[str]) -> np.ndarray:
+    """Each joint value of these sites, in a row."""
+    sites = [graph.latents[name] for name in names]
+    axes = [np.array(levels(site), float) for site in sites for _ in range(site.value.size)]
+    grids = np.meshgrid(*axes, indexing="ij")
+    return np.stack(grids, axis=-1).reshape(-1, len(axes)) if axes else np.empty((1, 0))
+
+
+@pytree
+class Labels:
+    """A discrete site whose elements are independent given the others, as in a mixture."""
+
+    density: Separate
+    levels: Any
+    name: str = field(metadata=STATIC)
+
+    def table(self, free: Free) -> jax.Array:
+        """The log density of each level and element."""
+        like = free[self.name]
+        return defined(
+            jax.vmap(lambda k: self.density(free | {self.name: jnp.full_like(like, k)}))(
+                self.levels
+            )
+        )
+
+    def draw(self, free: Free, key: jax.Array) -> Free:
+        chosen = jax.random.categorical(key, self.table(free), axis=0)
+        return {self.name: self.levels[chosen].reshape(free[self.name].shape)}
+
+
+def defined(log_density: jax.Array) -> jax.Array:
+    """An undefined density counts as zero."""
+    return jnp.where(log_density < jnp.inf, log_density, -jnp.inf)
+
+
+def labels_of(graph: Dependence, name: str) -> Labels | None:
+    own = levels(graph.latents[name])
+    density = separate(graph, name) if own and len(own) <= _MOST_CASES else None
+    return Labels(density, np.array(own, float), name) if density else None
+
+
+@pytree
+class Summation:
+    """The sum over the labels element by element, inside a sum over the cases of the others."""
+
+    labels: list[Labels]
+    others: Total
+    cases: Free  # a row for each
+    blank: Free
+
+    def log_density(self, free: Free) -> jax.Array:
+        return logsumexp(self._by_case(free))
+
+    def draw(self, free: Free, key: jax.Array) -> Free:
+        """All latents, from the continuous ones."""
+        key, *keys = jax.random.split(key, 1 + len(self.labels))
+        row = jax.random.categorical(key, self._by_case(free))
+        free = self.blank | free | {name: jnp.asarray(x)[row] for name, x in self.cases.items()}
+        for site, own in zip(self.labels, keys, strict=True):
+            free = free | site.draw(free, own)
+        return free
+
+    def _by_case(self, free: Free) -> jax.Array:
+        def given(case: Free) -> jax.Array:
+            at = self.blank | free | case
+            sums = [
+                logsumexp(x.table(at), axis=0).sum() + x.density.unowned(at) for x in self.labels
+            ]
+            return self.others(at) + sum(sums)
+
+        return defined(jax.vmap(given)(self.cases) if self.cases else given({})[None])
+
+
+class Summed(NamedTuple):
+    """`target` has the continuous latents. `complete` takes its position and a key's words."""
+
+    target: Target
+    complete: Function
+
+
+def sum_out(graph: Dependence) -> Summed | None:
+    """None if the discrete latents have too many joint values, or no continuous ones are left."""
+    joint, discrete = graph.target, graph.target.trace.discrete
+    continuous = [site for name, site in graph.latents.items() if name not in discrete]
+    bounded_by = graph.behind(*(site.value for site in continuous))
+    if not continuous or not bounded_by.isdisjoint(discrete):
+        return None
+    if (summation := _summation(graph)) is None:
+        return None
+    # The program at any one value of the discrete sites has the right layout and transforms, and
+    # a proper prior for SMC to start from. Its likelihood is replaced by what is left of the sum.
+    fixed = {name: summation.blank[name].astype(int) for name in discrete}
+    program = wraps(joint.program)(
+        lambda **given: handlers.condition(joint.program, fixed)(**given)
+    )
+    target = build_target(program, joint.arguments, joint.device)
+    layout = target.trace.layout
+
+    def terms(position: jax.Array) -> Terms:
+        prior, _, jacobian = target.density.code(_on_jax(target.density.arrays), position)
+        summed = _on_jax(summation).log_density(unflatten(position, layout))
+        return Terms(prior, summed - prior - jacobian, jacobian)
+
+    def complete(position: jax.Array, words: jax.Array) -> jax.Array:
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        free = _on_jax(summation).draw(unflatten(position, layout), key)
+        return flatten(free, joint.trace.layout)
+
+    origin, words = np.zeros(target.size), np.zeros(2, np.uint32)
+    return Summed(
+        replace(target, density=Function(*capture(terms, origin), joint.device)),
+        Function(*capture(complete, origin, words), joint.device),
+    )
+
+
+def _on_jax[T](arrays: T) -> T:
+    return jax.tree.map(jnp.asarray, arrays)
+
+
+def _summation(graph: Dependence) -> Summation | None:
+    trace = graph.target.trace
+    labels: list[Labels] = []
+    taken: set[str] = set()
+    for name in sorted(trace.discrete, key=lambda name: -graph.latents[name].value.size):
+        own = {site.name for site in graph.entered_by(name)}
+        if taken.isdisjoint(own) and (found := labels_of(graph, name)):
+            labels.append(found)
+            taken |= own
+    listed = [name for name in trace.discrete if all(name != each.name for each in labels)]
+    others = graph.total(site for site in graph.sites.values() if site.name not in taken)
+    work = others.terms.work + sum(len(x.levels) * x.density.terms.work for x in labels)
+    if count_cases(graph, listed) > min(_MOST_CASES, _MOST_WORK / max(work, 1)):
+        return None
+    blank = {name: _lowest(graph.latents[name]) for name in trace.discrete}
+    by_site = _columns(cases(graph, listed), {name: trace.layout[name] for name in listed})
+    return Summation(labels, others, by_site, blank)
+
+
+def _lowest(site: Site) -> np.ndarray:
+    assert site.lowest is not None
+    return np.broadcast_to(value_of(site.lowest), site.value.shape).astype(float)
+
+
+def _columns(rows: np.ndarray, layout: Layout) -> Free:
+    parts = np.split(rows, np.cumsum([math.prod(shape) for shape in layout.values()]), axis=1)
+    return {n: x.reshape(-1, *layout[n]) for n, x in zip(layout, parts, strict=False)}

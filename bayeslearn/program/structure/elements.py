@@ -1,0 +1,161 @@
+"""Which one element of a site each entry of a node depends on.
+
+Where every term has one such owner, the elements are independent given the other sites, and all
+can be updated, summed out or eliminated at once.
+"""
+
+from dataclasses import field
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeslearn.program import numpy_rules
+from bayeslearn.program.affine import REARRANGING
+from bayeslearn.program.graph import Node, inline, upstream, value_of
+from bayeslearn.program.likelihoods import group_residual, standardised
+from bayeslearn.program.reading import CLIPPING, is_probability
+from bayeslearn.program.structure.dependence import (
+    STATIC,
+    Dependence,
+    Free,
+    Part,
+    pytree,
+)
+
+NOBODY, MANY = -1, -2
+
+_ELEMENTWISE = {*numpy_rules.ELEMENTWISE, "integer_pow", "digamma", "nextafter"}
+
+
+def owners(nodes: list[Node], variable: Node) -> list[np.ndarray] | None:
+    """For each entry of each node, an index into `variable` or NOBODY. None if any has several."""
+    found = _follow(nodes, {variable: np.arange(variable.size).reshape(variable.shape)})
+    return None if any((each == MANY).any() for each in found) else found
+
+
+def _follow(nodes: list[Node], known: dict[Node, Any]) -> list[np.ndarray]:
+    def of(node: Node) -> Any:
+        return known.get(node, np.broadcast_to(NOBODY, node.shape))
+
+    for node in upstream(nodes, stop=known):
+        if node not in known and not node.constant and any(x in known for x in node.inputs):
+            known[node] = _owners_of(node, list(map(of, node.inputs)), known)
+    return list(map(of, nodes))
+
+
+def _owners_of(node: Node, given: list[Any], known: dict[Node, Any]) -> Any:
+    touched = [operand in known for operand in node.inputs]
+    if node.name == "custom_jvp_call":
+        inputs = [Node(operand.shape, operand.dtype) for operand in node.inputs]
+        seeds = dict(zip(inputs, given, strict=True))
+        return _follow(inline(node.params["call_jaxpr"], inputs), seeds)
+    if node.picks and isinstance(given[0], list):
+        return given[0][node.params["index"]]
+    if node.name in REARRANGING:
+        return numpy_rules.RULES[node.name](*given, **node.params)
+    if node.name in _ELEMENTWISE or node.op in (standardised, jnp.log):
+        found = reduce(_merged, given)
+    elif node.name.startswith("reduce_") and "axes" in node.params:
+        found = _pooled(given[0], tuple(node.params["axes"]))
+    elif node.name == "gather" and node.inputs[1].constant:
+        params = {**node.params, "fill_value": None}
+        found = numpy_rules.RULES["gather"](given[0], value_of(node.inputs[1]), **params)
+    elif node.name == "gather" and not touched[0]:
+        found = np.expand_dims(_pooled(given[1], -1), node.params["dimension_numbers"].offset_dims)
+    elif (
+        node.name == "dot_general"
+        and not touched[1]
+        and not any(node.params["dimension_numbers"][1])
+    ):
+        found = _pooled(given[0], tuple(node.params["dimension_numbers"][0][0]))
+        found = found.reshape(found.shape + (1,) * (len(node.shape) - found.ndim))
+    elif node.op is group_residual and not any(touched[1:]):
+        found = given[0].ravel()
+    else:
+        found = _pooled(np.concatenate([np.ravel(each) for each in jax.tree.leaves(given)]), 0)
+    return np.broadcast_to(found, node.shape)
+
+
+def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    agreed = np.where((second == NOBODY) | (first == second), first, MANY)
+    return np.where(first == NOBODY, second, agreed)
+
+
+def _pooled(found: np.ndarray, axis: Any) -> np.ndarray:
+    highest = found.max(axis, keepdims=True, initial=NOBODY)
+    agreed = ((found == highest) | (found == NOBODY)).all(axis)
+    return np.where(agreed, highest.squeeze(axis), MANY)
+
+
+@pytree
+class Grouping:
+    """Sums entries by their owner. Entries that line up with the elements need no index."""
+
+    index: Any
+    size: int = field(metadata=STATIC)
+
+    @staticmethod
+    def of(found: np.ndarray, size: int) -> "Grouping":
+        index = found.ravel()
+        return Grouping(None if np.array_equal(index, np.arange(size)) else index, size)
+
+    def total(self, entries: jax.Array) -> jax.Array:
+        """Over the first axis. Entries of NOBODY are dropped."""
+        if self.index is None:
+            return entries
+        return jax.ops.segment_sum(entries, self.index, self.size)
+
+    def spread(self, elements: jax.Array) -> jax.Array:
+        return elements if self.index is None else elements[self.index]
+
+
+@pytree
+class Separate:
+    """The log density as a sum over one site's elements: a term for each, and all others."""
+
+    terms: Part
+    groupings: list[Grouping]
+
+    def __call__(self, free: Free) -> jax.Array:
+        pairs = zip(self.groupings, self._entries(free), strict=True)
+        return sum((grouping.total(entries) for grouping, entries in pairs), jnp.zeros(()))
+
+    def unowned(self, free: Free) -> jax.Array:
+        pairs = zip(self.groupings, self._entries(free), strict=True)
+        rest = [jnp.where(g.index == NOBODY, x, 0).sum() for g, x in pairs if g.index is not None]
+        return sum(rest, jnp.zeros(()))
+
+    def _entries(self, free: Free) -> list[jax.Array]:
+        return [
+            (x if probs is None else jnp.where(is_probability(probs), x, -jnp.inf)).ravel()
+            for x, probs in self.terms(free)
+        ]
+
+
+def separate(graph: Dependence, name: str) -> Separate | None:
+    """None unless the site's elements are independent of each other, given the other sites."""
+    variable, entered = graph.latents[name].free, graph.entered_by(name)
+    assert variable is not None
+    terms: list[tuple[Node, Node | None]] = []
+    for site in entered:
+        assert site.pointwise is not None
+        entries, clipped = _unsummed(site.pointwise), site.parameters.get("probs")
+        clipped = clipped if site.family in CLIPPING else None
+        if site.scale or (clipped and clipped.size > 1 and len(clipped.shape) > len(entries.shape)):
+            return None
+        terms.append((entries, clipped))
+        if site.log_jacobian:
+            terms.append((_unsummed(site.log_jacobian), None))
+    found = owners([entries for entries, _ in terms], variable)
+    if found is None:
+        return None
+    return Separate(graph.part(terms), [Grouping.of(each, variable.size) for each in found])
+
+
+def _unsummed(node: Node) -> Node:
+    while node.name in ("reduce_sum", "reshape"):
+        node = node.inputs[0]
+    return node

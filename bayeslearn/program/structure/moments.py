@@ -1,0 +1,82 @@
+"""What each site's distribution is at a point of a collapsed posterior."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayeslearn.program.sites import Site
+from bayeslearn.program.structure.batches import Batched
+from bayeslearn.program.structure.dependence import Part, pytree
+from bayeslearn.program.structure.families import ConjugateSite
+from bayeslearn.program.structure.gaussian import GaussianBlock, obstacles
+from bayeslearn.program.structure.integrable import Collapsed, Integrable
+
+_MOST_VALUES = 2**23  # of one site, over all the points
+_MOST_PROBES = 500
+
+
+@pytree
+class _Reader:
+    """`probes` are rows of noise. The squares of what they move a value by sum to its variance."""
+
+    collapsed: Collapsed
+    affine: Part
+    probes: Any
+
+    def __call__(self, point: jax.Array) -> tuple[Any, Any]:
+        free, closed = self.collapsed.given(point), self.collapsed.closed
+        shapes = {x.name: x.parameters(free) for x in closed if not isinstance(x, GaussianBlock)}
+        block = next((each for each in closed if isinstance(each, GaussianBlock)), None)
+        if block is None:
+            return {name: (x, jnp.zeros(x.shape)) for name, x in self.affine(free).items()}, shapes
+        solution = block.solve(free)
+
+        def values(noise: jax.Array) -> Any:
+            found = self.affine(free | block.named(free, solution.at(noise)))
+            return jax.tree.map(lambda x: x.astype(float), found)
+
+        means, slope = jax.linearize(values, jnp.zeros(solution.size))
+        moves = jax.vmap(slope)(self.probes)
+        return {name: (means[name], jnp.sum(moves[name] ** 2, axis=0)) for name in means}, shapes
+
+
+def conditionals(problem: Integrable, points: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+    """By site, with a first axis for the points: normal means and variances, and conjugate shapes.
+
+    A site that a point fixes has the variance 0. One that is neither, or is too large, is left out.
+    """
+    graph, block = problem.graph, problem.block
+    sites = {site.name: site.value for site in _affine_sites(problem, len(points))}
+    probes = _probes(problem) if block else np.empty(0)
+    reader = _Reader(problem.collapsed, graph.part(sites), probes)
+    work = problem.work + len(probes) * reader.affine.work
+    return Batched(_Reader.__call__, reader, work, graph.target.device)(points)
+
+
+def conjugate_sites(problem: Integrable) -> list[ConjugateSite]:
+    return [each for each in problem.collapsed.closed if not isinstance(each, GaussianBlock)]
+
+
+def _affine_sites(problem: Integrable, points: int) -> Iterator[Site]:
+    graph, block = problem.graph, problem.block.names if problem.block else ()
+    every_probe = not block or len(set(_probes(problem).shape)) == 1
+    for site in graph.target.trace.having("latent", "deterministic"):
+        behind = graph.behind(site.value)
+        known = behind <= {*block, *problem.collapsed.rest}
+        simple = every_probe or site.name in block or behind.isdisjoint(block[:1])
+        small = site.value.size * points <= _MOST_VALUES
+        if known and simple and small and obstacles(graph, [site.value]).allow(block):
+            yield site
+
+
+def _probes(problem: Integrable) -> np.ndarray:
+    """With many groups, one probe moves them all, which is right for the groups' own variances."""
+    assert problem.block is not None
+    sizes = [problem.graph.latents[name].value.size for name in problem.block.names]
+    if sum(sizes) <= _MOST_PROBES or not problem.block.groupings:
+        return np.eye(sum(sizes))
+    together = np.arange(sum(sizes)) < sizes[0]
+    return np.vstack([together, np.eye(sum(sizes[1:]), sum(sizes), sizes[0])])

@@ -1,0 +1,125 @@
+"""The exact posterior of a program: its integral, and independent draws."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from bayeslearn.conjugate.quadrature import Grid, Unresolved, integrate
+from bayeslearn.errors import quoted
+from bayeslearn.program.structure.batches import Batched
+from bayeslearn.program.structure.integrable import Collapsed, Integrable, NotExact
+from bayeslearn.samplers.splitmix import key_from
+
+
+@dataclass(frozen=True, eq=False)
+class Integral:
+    """The posterior of whatever is not integrated in closed form.
+
+    Attributes:
+        cases: The values of the discrete sites that are possible, in rows.
+        log_masses: The joint log density of each case and the data.
+        grids: The posterior of the scalars in each case. Empty if there are no scalars.
+    """
+
+    problem: Integrable
+    cases: np.ndarray
+    log_masses: np.ndarray
+    grids: list[Grid]
+
+    @property
+    def log_evidence(self) -> float:
+        return float(np.logaddexp.reduce(self.log_masses))
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return special.softmax(self.log_masses)
+
+    def nodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Points, their weights, and which of them lie where the density dies away."""
+        if not self.grids:
+            return self.cases, self.shares, np.zeros(len(self.cases), bool)
+        each = list(zip(self.grids, self.cases, self.shares, strict=True))
+        points = np.vstack([_with_case(grid.points, case) for grid, case, _ in each])
+        weights = np.hstack([share * grid.weights.ravel() for grid, _, share in each])
+        rim = np.hstack([grid.rim for grid in self.grids])
+        kept = weights > 1e-17 * weights.max()
+        return points[kept], weights[kept], rim[kept]
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Positions, and the log of what each says that its point's density is."""
+        chosen = rng.choice(len(self.cases), count, p=self.shares)
+        points = self.cases[chosen]
+        if self.grids:
+            scalars = np.empty((count, len(self.grids[0].axes)))
+            for case in np.unique(chosen):
+                scalars[chosen == case] = self.grids[case].draw(int(np.sum(chosen == case)), rng)
+            points = np.hstack([scalars, points])
+        positions, heights = batched(_draw, self.problem)(points, rng.random(count))
+        return positions, np.column_stack([points, heights])
+
+
+def batched(function: Any, problem: Integrable) -> Batched:
+    return Batched(function, problem.collapsed, problem.work, problem.graph.target.device)
+
+
+def _draw(collapsed: Collapsed, point: jax.Array, uniform: jax.Array) -> Any:
+    return collapsed.draw(point, key_from(uniform))
+
+
+def _with_case(points: np.ndarray, case: np.ndarray) -> np.ndarray:
+    return np.hstack([points, np.broadcast_to(case, (len(points), len(case)))])
+
+
+def solve(problem: Integrable, count: int, rng: np.random.Generator) -> tuple[Integral, np.ndarray]:
+    """The integral, and so many positions. Raises NotExact if either cannot be relied on."""
+    log_density = batched(Collapsed.log_density, problem)
+    integral = _integral(problem, log_density)
+    positions, checks = integral.draw(count, rng)
+    # The density is the same whether it is worked out from a conditional's centre or from a draw,
+    # but only if the program's own terms have the conditional that the graph promised.
+    gaps = np.abs(log_density(checks[:16, :-1]) - checks[:16, -1])
+    if np.mean(gaps < 1e-5 + 1e-11 * abs(integral.log_evidence)) < 0.2:  # some draws may underflow
+        names = [name for name in problem.graph.latents if name not in problem.collapsed.rest]
+        raise NotExact(f"the conditional of {quoted(names)} is improper, or lost in rounding")
+    return integral, positions
+
+
+def _integral(problem: Integrable, log_density: Batched) -> Integral:
+    grids: list[Grid | None] = []
+    if problem.scalars:
+        marks = _landmarks(problem)
+        try:
+            grids = [
+                integrate(lambda points: log_density(_with_case(points, case)), marks)  # noqa: B023
+                for case in problem.cases
+            ]
+        except Unresolved as failure:
+            raise NotExact(f"the density of {quoted(problem.scalars)} {failure}") from None
+        masses = np.array([grid.log_mass if grid else -np.inf for grid in grids])
+    else:
+        masses = np.nan_to_num(
+            log_density(problem.cases), nan=-np.inf, neginf=-np.inf, posinf=np.inf
+        )
+    if not np.isfinite(masses.max()):
+        raise NotExact(
+            f"the density of {quoted(problem.graph.latents)} has no finite, positive mass"
+        )
+    kept = masses > masses.max() - 60
+    alive = [grid for grid, keep in zip(grids, kept, strict=False) if grid and keep]
+    return Integral(problem, problem.cases[kept], masses[kept], alive)
+
+
+def _landmarks(problem: Integrable) -> list[np.ndarray]:
+    """Where a scalar that is not on a log scale may be: in its prior's range, or at the data."""
+    target = problem.graph.target
+    chosen = np.isin(target.owners, problem.scalars)
+    centres, spreads = (each[chosen] for each in target.prior_range)
+    marks = centres[:, None] + spreads[:, None] * np.linspace(-3, 3, 7)
+    levels = target.unbounded[chosen] * target.data_level
+    return [
+        np.append(own[np.isfinite(own)], level) for own, level in zip(marks, levels, strict=True)
+    ]
