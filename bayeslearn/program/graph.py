@@ -175,6 +175,8 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
         return inline(params["call_jaxpr"], operands)
     if op.name == "convert_element_type" and operands[0].dtype == avals[0].dtype:
         return [operands[0]]
+    if op.name == "reshape" and operands[0].shape == avals[0].shape and not params["dimensions"]:
+        return [operands[0]]
     if op.name == "select_n" and not constant and (case := _settled_case(operands[0])) is not None:
         return [operands[1 + case]]
     if op.name == "dot_general" and _is_tall_data_times_vector(operands, params):

@@ -75,7 +75,7 @@ def test_mixture_labels(method):
 
 
 def test_nuts_refuses_by_name():
-    with pytest.raises(bl.ModelError, match="'z' is discrete.*NUTS"):
+    with pytest.raises(bl.ModelError, match=r"'z' is discrete.*NUTS"):
         bl.fit(outliers, {"y": Y}, method="nuts")
 
 

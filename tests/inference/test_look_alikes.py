@@ -67,7 +67,7 @@ CASES |= {how: altered(how) for how in ("mask", "scale", "factor")}
 @pytest.mark.parametrize("case", CASES)
 def test_exact_refuses_and_names_the_site(case):
     program, _, site = CASES[case]
-    with pytest.raises(bl.ModelError, match=f"no exact posterior.*'{site}'"):
+    with pytest.raises(bl.ModelError, match=rf"no exact posterior.*'{site}'"):
         bl.fit(program, method="exact")
 
 

@@ -191,9 +191,9 @@ def conjugate_site(graph: Dependence, name: str) -> ConjugateSite | None:
 
 
 def _is_unit_uniform(site: Site) -> bool:
-    ends = zip(site.parameters.values(), (0, 1), strict=False)
     return site.family is dist.Uniform and all(
-        node.constant and (value_of(node) == end).all() for node, end in ends
+        site.parameters[name].constant and (value_of(site.parameters[name]) == end).all()
+        for name, end in (("low", 0), ("high", 1))
     )
 
 
