@@ -20,7 +20,7 @@ METHODS = ("annealing", "cross_entropy", "splitting")
 def searches():
     print("| Function | Seeds | Annealing | Cross-entropy | Splitting |\n| --- |" + " --: |" * 4)
     for name, (f, bounds, minimum) in objectives(jnp).items():
-        seeds = {1: 1000, 2: 100}.get(len(bounds), 20)
+        seeds = {1: 200, 2: 50}.get(len(bounds), 10)
         hits = (
             sum(
                 mc.minimize(f, bounds, method=method, seed=seed).value < minimum + 1e-5
@@ -58,57 +58,57 @@ def intervals():
         return interval
 
     small = {"size": 4096}
-    yield "Crude", 1000, truth, of(mc.estimate, root, normal, **small)
+    yield "Crude", 500, truth, of(mc.estimate, root, normal, **small)
     yield (
         "Control variate",
-        1000,
+        500,
         truth,
         of(mc.estimate, root, normal, control=square, control_mean=3, **small),
     )
     yield (
         "Antithetic pairs",
-        1000,
+        500,
         np.exp(1 / 6),
         of(mc.estimate, exponential, normal, method="antithetic", **small),
     )
-    yield "Sobol points", 1000, truth, of(mc.estimate, root, normal, method="sobol", **small)
+    yield "Sobol points", 500, truth, of(mc.estimate, root, normal, method="sobol", **small)
     yield (
         "Importance sampling",
-        1000,
+        500,
         special.ndtr(-4),
         of(mc.estimate, lambda x: x > 4, stats.norm(), proposal=stats.norm(4), **small),
     )
     yield (
         "To a relative error of 5%",
-        1000,
+        500,
         special.ndtr(-2),
         of(mc.estimate, lambda x: x > 2, stats.norm(), relative_error=0.05),
     )
     yield (
         "Rare event on both tails",
-        200,
+        100,
         2 * special.ndtr(-5),
         of(mc.rare_event, np.abs, 5, stats.norm(), **small),
     )
     yield (
         "Rare sum of 5 exponentials",
-        200,
+        100,
         stats.gamma(5).sf(30),
         of(mc.rare_event, jnp.sum, 30, stats.expon(np.zeros(5)), size=20_000),
     )
     yield (
         "Regenerative cycles",
-        1000,
+        500,
         2.560612137,
         of(chain.long_run_reward, [4, 3, 10, 1], start=0, discount=0.9),
     )
     for method in ("bca", "percentile", "normal"):
-        yield f"Bootstrap mean of 100 exponentials, {method}", 1000, 1.0, resampled(method)
-    yield "Robbins-Monro", 200, 0.124438862, optimised(mc.robbins_monro, jax.grad(second_moment))
-    yield "Kiefer-Wolfowitz", 200, 0.124438862, optimised(mc.kiefer_wolfowitz, second_moment)
+        yield f"Bootstrap mean of 100 exponentials, {method}", 500, 1.0, resampled(method)
+    yield "Robbins-Monro", 100, 0.124438862, optimised(mc.robbins_monro, jax.grad(second_moment))
+    yield "Kiefer-Wolfowitz", 100, 0.124438862, optimised(mc.kiefer_wolfowitz, second_moment)
     yield (
         "Stochastic counterpart",
-        200,
+        100,
         0.124438862,
         optimised(mc.stochastic_counterpart, second_moment),
     )

@@ -25,8 +25,17 @@ class Path(np.ndarray):
 
     seed: int | None = None
 
+    def __reduce__(self) -> Any:
+        return _path, (np.asarray(self), self.seed)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
+
+
+def _path(states: np.ndarray, seed: int | None) -> Path:
+    path = states.view(Path)
+    path.seed = seed
+    return path
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,6 +74,7 @@ class MarkovChain:
             )
         self._matrix = _normalised(matrix)
         self.size: int = matrix.shape[0]
+        self._dangling = np.zeros(self.size, bool)
 
     @classmethod
     def from_links(cls, links: Any) -> "MarkovChain":
@@ -78,8 +88,6 @@ class MarkovChain:
         chain._dangling = dangling
         return chain
 
-    _dangling: Any = False
-
     def __repr__(self) -> str:
         return f"MarkovChain({self.size} states, {self._matrix.nnz} transitions)"
 
@@ -88,9 +96,7 @@ class MarkovChain:
         seed, rng = seeded(seed)
         require_count("steps", steps, 1)
         first = rng.choice(self.size, p=self._law(start)) if np.ndim(start) else self._state(start)
-        path = np.concatenate([[first], *self._walker.blocks(first, steps - 1, rng)]).view(Path)
-        path.seed = seed
-        return path
+        return _path(np.concatenate([[first], *self._walker.blocks(first, steps - 1, rng)]), seed)
 
     def stationary(self) -> np.ndarray:
         """The one law with `law @ P == law`. The chain may be periodic or have transient states."""
@@ -136,7 +142,7 @@ class MarkovChain:
         if not 0 <= damping < 1:
             raise ModelError(f"damping is at least 0 and below 1, not {damping!r}.")
         # Jumps pass through one extra state, which keeps the matrix sparse.
-        follows = damping * np.broadcast_to(1.0 - self._dangling, self.size)
+        follows = damping * ~self._dangling
         blocks = [
             [sparse.diags_array(follows) @ self._matrix, (1 - follows)[:, None]],
             [self._law(jump)[None], None],

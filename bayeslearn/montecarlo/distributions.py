@@ -109,6 +109,10 @@ def _from_scipy(given: Any) -> Distribution:
     classic = hasattr(given, "ppf")
     lower, upper = (given.ppf, given.isf) if classic else (given.icdf, given.iccdf)
     shape = np.shape(given.support()[0])
+    if classic:
+        discrete = hasattr(getattr(given, "dist", given), "pmf")
+    else:
+        discrete = bool(np.all(given.pmf(given.median()) > 0))
 
     def draw(rng: np.random.Generator, size: int) -> np.ndarray:
         if classic:
@@ -117,10 +121,11 @@ def _from_scipy(given: Any) -> Distribution:
 
     def from_normal(normals: np.ndarray) -> np.ndarray:
         tail = special.ndtr(-np.abs(normals))  # 1 - tail would round to 1 far out
-        return np.where(normals < 0, lower(tail), upper(tail))
+        if discrete:  # whose quantiles SciPy finds from 1 - tail
+            tail = np.maximum(tail, 2**-52)
+        values = np.where(normals < 0, lower(tail), upper(tail))
+        return values.astype(int) if discrete and np.all(values % 1 == 0) else values
 
-    discrete = hasattr(given, "logpmf") and (classic or np.all(given.pmf(given.median()) > 0))
-    discrete = discrete and not hasattr(getattr(given, "dist", None), "pdf")
     return Distribution(draw, given.logpmf if discrete else given.logpdf, from_normal)
 
 
@@ -175,7 +180,8 @@ def _from_numpyro(given: Any) -> Distribution:
         return Batched(function, np.zeros(2, np.uint32) if function is sample else point)
 
     def draw(rng: np.random.Generator, size: int) -> np.ndarray:
-        return batched(sample)(rng.integers(2**32, size=(size, 2), dtype=np.uint32), width=_WIDTH)
+        words = rng.integers(2**32, size=(size, 2), dtype=np.uint32)
+        return batched(sample)(words, width=_WIDTH).astype(int if given.is_discrete else float)
 
     return Distribution(
         draw,

@@ -19,7 +19,7 @@ from bayeslearn.montecarlo.conventions import (
 )
 from bayeslearn.montecarlo.distributions import Distribution, as_distribution
 from bayeslearn.montecarlo.functions import Batched
-from bayeslearn.samplers.weights import pareto_k
+from bayeslearn.samplers.weights import effective_size, pareto_k
 
 type Columns = Callable[[np.ndarray], np.ndarray]
 """From draws to the values of f, and beside them the controls less their means."""
@@ -92,7 +92,7 @@ def estimate(
         control_mean: Their exact means under `distribution`.
         proposal: Draw from this instead and reweight, which is importance sampling.
         size: Evaluations of `f`: 100,000 by default. With `relative_error`, the most to make,
-            ten million by default.
+            ten million by default. Sobol points round it up to a power of two.
         relative_error: Run until se / |value| is at most this.
     """
     seed, rng = seeded(seed)
@@ -175,7 +175,7 @@ def average(
     problems: list[str] = []
     while True:
         for group, blocks in points.up_to(goal):
-            tally.add(group, np.mean([_finite(columns, draws) for draws in blocks], axis=0))
+            tally.add(group, [_finite(columns, draws) for draws in blocks])
         value, se, freedom = tally.estimate()
         if relative_error is None:
             reason = "size was reached"
@@ -241,9 +241,10 @@ class _Tally:
         self._group_sums: dict[int, np.ndarray] = {}
         self._early: list[np.ndarray] = []
 
-    def add(self, group: int, block: np.ndarray) -> None:
+    def add(self, group: int, twins: Sequence[np.ndarray]) -> None:
+        block = np.mean(twins, axis=0)
         values = block[:, 0]
-        self.hits += int(np.count_nonzero(values))
+        self.hits += sum(int(np.count_nonzero(twin[:, 0])) for twin in twins)
         self.is_binary &= block.shape[1] == 1 and bool(np.all((values == 0) | (values == 1)))
         if self._rows < 2**18:
             self._early.append(values)
@@ -278,13 +279,21 @@ class _Tally:
             ]
         early = np.concatenate(self._early)
         distances = np.abs(early - np.median(early))
-        distances = np.unique(distances[distances > 0])  # ties would pass for a heavy tail
-        if len(distances) >= 1000 and (shape := pareto_k(np.log(distances))) > _HEAVY_TAIL:
+        if _has_heavy_tail(np.log(distances[distances > 0])):
             return [
-                f"The values have a heavy tail (Pareto k = {shape:.2f}), so their variance, and "
-                "perhaps their mean, may be infinite. The standard error cannot be trusted."
+                "The values have a heavy tail, so their variance, and perhaps their mean, may be "
+                "infinite. The standard error cannot be trusted."
             ]
         return []
+
+
+def _has_heavy_tail(logs: np.ndarray) -> bool:
+    """From the logs of the distances to the median. A long tail must also rule the variance."""
+    if len(logs) < 100 or effective_size(2 * logs) > 20:
+        return False
+    distinct = np.unique(logs)  # ties would pass for a heavy tail
+    is_long = len(distinct) >= 1000 and pareto_k(distinct) > _HEAVY_TAIL
+    return is_long or effective_size(logs) < 2 * _FEWEST_HITS
 
 
 def _columns(f: Any, control: Any, control_mean: Any, example: np.ndarray) -> Columns:

@@ -32,15 +32,15 @@ class Walker:
         device = choose_device("cpu")  # a path is sequential, so a GPU would only slow it
         with computing_on(device):
             self._tables = jax.device_put([_padded(table) for table in tables], device)
-        depth = max(int(lengths.max() - 1).bit_length(), 2)
-        self._advance = compiled(_advance, device, depth, serial=True)
+        self._stride = 2 ** int(lengths.max() - 1).bit_length() // 2
+        self._advance = compiled(_advance, device, serial=True)
 
     def blocks(self, state: int, steps: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """The `steps` states that follow `state`."""
         for first in range(0, steps, BLOCK):
             uniforms, count = np.empty(BLOCK), min(BLOCK, steps - first)
             rng.random(out=uniforms[:count])
-            row = np.array([self._starts[state], self._lasts[state], count], np.int64)
+            row = np.array([self._starts[state], self._lasts[state], count, self._stride], np.int64)
             states = self._targets[self._advance(self._tables, row, uniforms)[:count]]
             state = states[-1]
             yield states
@@ -51,14 +51,20 @@ def _padded(table: np.ndarray) -> np.ndarray:
     return np.pad(table, (0, max(2 ** len(table).bit_length(), 256) - len(table)))
 
 
-def _advance(depth: int, tables: list[jax.Array], row: jax.Array, uniforms: jax.Array) -> jax.Array:
+def _advance(tables: list[jax.Array], row: jax.Array, uniforms: jax.Array) -> jax.Array:
     edges, starts, lasts = tables
 
     def step(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         entry, last, entries = carry
-        for power in reversed(range(depth)):  # a binary search without branches
-            probe = jnp.minimum(entry + 2**power - 1, last)
-            entry = jnp.where(edges[probe] <= uniforms[index], probe + 1, entry)
+        uniform = uniforms[index]
+
+        def halve(search: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            entry, stride = search
+            probe = jnp.minimum(entry + stride - 1, last)
+            return jnp.where(edges[probe] <= uniform, probe + 1, entry), stride >> 1
+
+        # Unrolled, the binary search is too long for XLA to compile the loop into one kernel.
+        entry, _ = jax.lax.while_loop(lambda search: search[1] > 0, halve, (entry, row[3]))
         return starts[entry], lasts[entry], entries.at[index].set(entry)
 
     return jax.lax.fori_loop(0, row[2], step, (row[0], row[1], jnp.zeros(BLOCK, jnp.int64)))[2]

@@ -1,11 +1,13 @@
 """Rare events, by importance sampling with a proposal tuned by cross-entropy.
 
-The work is done on the standard normals that the distribution is made from. There one family
-serves every distribution: mixtures of unit normals, with a component for each way to the event.
+The work is done on the standard normals that the distribution is made from, so one family of
+proposals serves every distribution. It is first fitted to Markov chain draws from within the event
+(Chan and Kroese 2012), since refitting it level by level loses all but one way to the event.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,29 +17,16 @@ from bayeslearn.montecarlo.conventions import numbers, seeded
 from bayeslearn.montecarlo.distributions import Distribution, as_distribution
 from bayeslearn.montecarlo.estimation import WIDTH, Estimate, average, weighted
 from bayeslearn.montecarlo.functions import Batched
-from bayeslearn.samplers.weights import effective_size, flattening
+from bayeslearn.montecarlo.tilting import first_mixture
+from bayeslearn.samplers.weights import flattening
+
+type Scores = Callable[[np.ndarray], np.ndarray]
 
 _ELITE = 0.1
-_MOST_LEVELS = 60
-_COMPONENTS = (1, 2, 4, 8, 16, 32, 64)
-_EM_STEPS = 8
-
-
-class _Mixture(NamedTuple):
-    """Densities are relative to the standard normal's, which makes each one linear in z."""
-
-    shares: np.ndarray  # (component,)
-    means: np.ndarray  # (component, size)
-
-    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        centres = rng.choice(self.means, count, p=self.shares)
-        return centres + rng.standard_normal(centres.shape)
-
-    def log_terms(self, normals: np.ndarray) -> np.ndarray:
-        return normals @ self.means.T + np.log(self.shares) - np.sum(self.means**2, axis=1) / 2
-
-    def log_density(self, normals: np.ndarray) -> np.ndarray:
-        return special.logsumexp(self.log_terms(normals), axis=1)
+_MOST_LEVELS, _MOST_STALLS = 300, 5
+_LEVEL_MOVES, _FINAL_MOVES = 4, 24
+_SCOUTING_SCALES = (1.5, 2, 3, 4, 6)
+_REFITS = 3
 
 
 def rare_event(
@@ -45,15 +34,15 @@ def rare_event(
     threshold: float,
     distribution: Any,
     *,
-    pilot: int = 8192,
+    pilot: int = 4096,
     size: int | None = None,
     relative_error: float | None = None,
     seed: int | None = None,
 ) -> Estimate:
     """P(score(x) >= threshold) when x has `distribution`.
 
-    Stages of `pilot` draws raise a level to the threshold, and refit the proposal to the draws
-    above it (Rubinstein 1997). The estimate uses fresh draws. The other arguments are those of
+    `pilot` points climb from level to level of the score until they lie in the event, and the
+    proposal is fitted to them. The estimate uses fresh draws. The other arguments are those of
     `estimate`.
     """
     seed, rng = seeded(seed)
@@ -64,12 +53,20 @@ def rare_event(
     batched = Batched(score, example, name="score")
 
     def scores(normals: np.ndarray) -> np.ndarray:
-        draws = source.transform(normals.reshape(-1, *example.shape)).astype(example.dtype)
+        draws = source.transform(normals.reshape(-1, *example.shape))
         if np.isnan(values := batched.scalars(draws, width=WIDTH)).any():
             raise ModelError(f"score is NaN at {draws[np.isnan(values)][0]}.")
         return values
 
-    mixture, levels = _tuned(scores, threshold, example.size, pilot, rng)
+    shape = (pilot // 2, example.size)
+    (one, levels), (other, _) = (_explore(scores, threshold, shape, rng) for _ in range(2))
+    mixture = first_mixture(one, other)
+    for _ in range(_REFITS):
+        normals = mixture.draw(rng, 4 * pilot)
+        if len(hits := normals[scores(normals) >= threshold]) > 100:
+            log_weights = -mixture.log_density(hits)
+            power = flattening(log_weights, len(hits) / 3)
+            mixture = mixture.refitted(hits, special.softmax(power * log_weights) + 1e-100)
     proposal = Distribution(mixture.draw, mixture.log_density)
     columns = weighted(
         lambda normals: 1.0 * (scores(normals) >= threshold)[:, None],
@@ -80,53 +77,63 @@ def rare_event(
     return replace(result, method="cross_entropy", history=np.array(levels))
 
 
-def _tuned(
-    scores: Any, threshold: float, size: int, pilot: int, rng: np.random.Generator
-) -> tuple[_Mixture, list[float]]:
-    mixture, levels = _Mixture(np.ones(1), np.zeros((1, size))), [-np.inf]
-    # The threshold is fitted twice, since the first draws to pass it are few and uneven.
-    while levels[-2:] != [threshold] * 2:
-        normals = mixture.draw(rng, pilot)
+def _explore(
+    scores: Scores, threshold: float, shape: tuple[int, int], rng: np.random.Generator
+) -> tuple[np.ndarray, list[float]]:
+    """Points from every part of the event that can be found, and the levels on the way."""
+    climbers, levels = _climb(scores, threshold, rng.standard_normal(shape), rng)
+    inside = np.vstack([climbers, _scouts(scores, threshold, shape, rng)])
+    return _wander(scores, threshold, inside, _FINAL_MOVES, rng), levels
+
+
+def _climb(
+    scores: Scores, threshold: float, normals: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, list[float]]:
+    """Points in the event, by splitting the best tenth at each level (Au and Beck 2001)."""
+    levels = [-np.inf]
+    while levels[-1] < threshold:
         values = scores(normals)
+        # A score in steps may need a rarer elite to climb, or several tries.
+        higher = values[values > levels[-1]]
         level = np.quantile(values, 1 - _ELITE, method="higher")
-        if level <= levels[-1] < threshold:  # a score in steps may need a rarer elite to climb
-            level = values.min(initial=np.inf, where=values > levels[-1])
-        if values.max() <= levels[-1] < threshold or len(levels) > _MOST_LEVELS:
+        levels.append(min(max(level, higher.min()), threshold) if len(higher) else levels[-1])
+        if levels.count(levels[-1]) > _MOST_STALLS or len(levels) > _MOST_LEVELS:
             raise ModelError(
                 f"The score could not be raised past {levels[-1]:.6g} towards {threshold:.6g}. "
                 "Either the event is impossible, or the score does not show how near it is: "
                 "it should be a quantity that grows, not an indicator."
             )
-        levels.append(min(float(level), threshold))
-        elite = normals[values >= levels[-1]]
-        mixture = _fitted(elite, -mixture.log_density(elite), rng)
-    return mixture, levels[1:]
+        copies = np.resize(normals[values >= levels[-1]], normals.shape)
+        normals = _wander(scores, levels[-1], copies, _LEVEL_MOVES, rng)
+    return normals, levels[1:]
 
 
-def _fitted(normals: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> _Mixture:
-    """The mixture with the best AIC. Small components are boosted, so that no way is lost."""
-    log_weights = log_weights * flattening(log_weights, len(normals) / 10)
-    weights, worth = special.softmax(log_weights), effective_size(log_weights)
-    fits = []
-    for count in _COMPONENTS:
-        mixture = _em(normals, weights, count, rng)
-        fit = worth * weights @ mixture.log_density(normals) - 2 * mixture.means.size
-        fits.append((fit, mixture))
-        if len(fits) > 2 and fit < fits[-2][0] < fits[-3][0]:
+def _scouts(
+    scores: Scores, threshold: float, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """Wide draws that land in the event. They find the ways that look poor at low levels."""
+    found = np.empty((0, shape[1]))
+    for scale in _SCOUTING_SCALES:
+        normals = scale * rng.standard_normal(shape)
+        found = np.vstack([found, normals[scores(normals) >= threshold]])
+        if len(found) >= shape[0] // 4:
             break
-    shares, means = max(fits, key=lambda pair: pair[0])[1]
-    return _Mixture((shares + 1 / len(shares)) / 2, means)
+    return np.resize(found, shape) if len(found) else found
 
 
-def _em(normals: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> _Mixture:
-    means, distances = [], np.full(len(normals), 1e100)
-    for _ in range(count):  # k-means++ seeds
-        means.append(rng.choice(normals, p=distances / distances.sum()))
-        distances = np.minimum(distances, np.sum((normals - means[-1]) ** 2, axis=1) + 1e-12)
-    mixture = _Mixture(np.full(count, 1 / count), np.array(means))
-    for _ in range(_EM_STEPS):
-        members = special.softmax(mixture.log_terms(normals), axis=1) * weights[:, None]
-        members = members[:, members.sum(axis=0) > 1e-200]
-        shares = members.sum(axis=0)
-        mixture = _Mixture(shares / shares.sum(), members.T @ normals / shares[:, None])
-    return mixture
+def _wander(
+    scores: Scores, level: float, normals: np.ndarray, moves: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Metropolis moves that keep the standard normal law, given a score of at least `level`.
+
+    By turns, all coordinates are partly redrawn, and a few are wholly redrawn.
+    """
+    count, size = normals.shape
+    for move in range(moves):
+        strengths = rng.random((count, 1))
+        fresh = 0.8 * 0.05**strengths
+        if move % 2 and size > 1:
+            fresh = 1.0 * (rng.random(normals.shape) < 0.5 * size**-strengths)
+        tries = np.sqrt(1 - fresh**2) * normals + fresh * rng.standard_normal(normals.shape)
+        normals = np.where((scores(tries) >= level)[:, None], tries, normals)
+    return normals

@@ -1,7 +1,7 @@
 """The bootstrap (Efron 1979)."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ type Rows = Sequence[np.ndarray]
 """For each sample, row numbers shaped (resample, row)."""
 
 _INTERVALS = ("bca", "percentile", "normal")
-_VALUES_PER_BLOCK = 2**18
+_VALUES_PER_BLOCK = 2**16  # stays in the cache
 _JACKKNIFE_GROUPS = 1000
 _MOST_UNDEFINED = 0.05
 
@@ -88,7 +88,7 @@ def bootstrap(
     """
     seed, rng = seeded(seed)
     require_count("resamples", resamples, 2)
-    samples = _samples(data, paired)
+    samples = _samples(data, statistic, paired)
     lengths = [len(sample) for sample in (samples[:1] if paired else samples)]
     block = max(_VALUES_PER_BLOCK // sum(sample.size for sample in samples), 1)
     evaluate = _Statistic(statistic, samples, min(block, 256))
@@ -103,7 +103,8 @@ def bootstrap(
     )
     replicates, problems = _defined(replicates)
     errors = replicates - value
-    if np.any(np.mean(errors == 0, axis=0) > 0.6) and errors.any():
+    varies = np.abs(errors).max(axis=0) > 1e-12 * np.abs(value)
+    if np.any(varies & (np.mean(errors == 0, axis=0) > 0.6)):
         problems.append(
             "Most resamples give exactly the data's value, as for a maximum or heavily tied "
             "data. The bootstrap understates the error of such a statistic."
@@ -130,7 +131,9 @@ class _Statistic:
     def __call__(self, rows: Rows) -> np.ndarray:
         rows = list(rows) * (len(self._samples) // len(rows))
         if self._are_numbers:
-            blocks = [sample[picks] for sample, picks in zip(self._samples, rows, strict=True)]
+            blocks = [
+                sample.take(picks, 0) for sample, picks in zip(self._samples, rows, strict=True)
+            ]
             if (key := tuple(block.shape[1] for block in blocks)) not in self._by_lengths:
                 examples = (block[0] for block in blocks)
                 self._by_lengths[key] = Batched(self._function, *examples, name="statistic")
@@ -147,11 +150,21 @@ class _Statistic:
         return self._function(*taken)
 
 
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return {}
+
+
+def _required_arguments(function: Any) -> int:
+    parameters = (p for name, p in _parameters(function).items() if name != "axis")
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
 def _along_last_axis(function: Any, samples: Sequence[np.ndarray]) -> Any:
     """A function with an `axis`, such as `np.median`, takes a whole block of resamples."""
-    try:
-        inspect.signature(function).parameters["axis"]
-    except (KeyError, TypeError, ValueError):
+    if "axis" not in _parameters(function):
         return function
     with user_code():
         single = np.shape(function(*(sample.copy() for sample in samples), axis=-1))
@@ -160,7 +173,9 @@ def _along_last_axis(function: Any, samples: Sequence[np.ndarray]) -> Any:
     return vectorized(lambda *blocks: function(*blocks, axis=-1))
 
 
-def _samples(data: Any, paired: bool) -> list[Any]:
+def _samples(data: Any, statistic: Any, paired: bool) -> list[Any]:
+    if isinstance(data, list) and len(data) == _required_arguments(statistic):
+        data = tuple(data)  # any other list holds rows
     several = isinstance(data, tuple) and all(np.ndim(part) for part in data)
     samples = [_sample(part) for part in (data if several and data else [data])]
     if paired and len(lengths := {len(sample) for sample in samples}) > 1:
@@ -172,6 +187,10 @@ def _samples(data: Any, paired: bool) -> list[Any]:
 
 
 def _sample(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        import pandas as pd
+
+        given = pd.DataFrame(given)
     if np.ma.is_masked(given):
         raise DataError("The data have masked values. Drop them, or fill them with NaN.")
     try:

@@ -47,6 +47,8 @@ def test_every_kind_of_data_and_statistic_gives_the_same_replicates():
         ((list(X), table.y), lambda x, y: x.sum() / y.sum()),
         ((X, Y), lambda x, y: jnp.sum(x) / jnp.sum(y)),
         (np.column_stack([X, Y]), lambda rows: np.divide(*rows.sum(axis=0))),
+        ([X, Y], lambda x, y: x.sum() / y.sum()),
+        ({"x": X, "y": Y}, lambda rows: rows["x"].sum() / rows["y"].sum()),
         (table, lambda rows: rows.x.sum() / rows.y.sum()),
     ]
     first, *others = (bootstrap(*case, resamples=200, seed=0).replicates for case in cases)

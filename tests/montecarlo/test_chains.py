@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy import sparse, special, stats
@@ -68,6 +70,7 @@ def test_a_path_records_its_seed_and_chains_share_a_compilation(compilations):
     assert np.array_equal(path, MarkovChain(FOUR_STATES).simulate(40_000, seed=path.seed)[:100])
     assert MarkovChain(PAGES).simulate(5, start=[0, 0, 1])[0] == 2
     assert not compilations
+    assert pickle.loads(pickle.dumps(path)).seed == path.seed
     assert type(path == 0) is np.ndarray
     assert isinstance(path.mean(), float)
 

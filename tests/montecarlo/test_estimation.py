@@ -111,6 +111,20 @@ def test_running_to_a_relative_error(method):
     assert_near(result, special.ndtr(-2))
 
 
+@pytest.mark.parametrize(
+    ("distribution", "method"),
+    [(stats.randint(0, 3), "sobol"), (dist.Categorical(np.ones(3) / 3), "crude")],
+)
+def test_discrete_draws_can_index(distribution, method):
+    prizes = np.array([1.0, 2.0, 6.0])
+    assert_near(mc.estimate(lambda k: prizes[k], distribution, method=method, size=999, seed=0), 3)
+
+
+def test_pairs_that_cancel_are_exact_and_not_a_lack_of_hits():
+    result = mc.estimate(np.sin, stats.norm(), method="antithetic", size=100, seed=0)
+    assert (result.value, result.se, result.problems) == (0, 0, ())
+
+
 def test_zero_hits_never_meet_a_relative_error():
     with pytest.warns(bl.FitWarning, match="did not reach"):
         result = mc.estimate(lambda x: x > 9, stats.norm(), relative_error=0.1, size=50_000, seed=0)
@@ -130,8 +144,11 @@ def test_blocks_keep_their_digits(scale, shift):
         (lambda x: x, 20, stats.norm(), special.ndtr(-20)),
         (np.abs, 5, stats.norm(), 2 * special.ndtr(-5)),
         (jnp.sum, 30, [stats.expon()] * 5, stats.gamma(5).sf(30)),
-        (jnp.max, 5, stats.norm(np.zeros(6)), 1 - special.ndtr(5) ** 6),
-        (jnp.sum, 50, stats.norm(np.zeros(50)), special.ndtr(-(50**0.5))),
+        (jnp.max, 5, dist.Normal(np.zeros(6)), 1 - special.ndtr(5) ** 6),
+        (jnp.sum, 30, dist.Normal(np.zeros(20)), special.ndtr(-30 / 20**0.5)),
+        (jnp.min, 2, dist.Normal(np.zeros(6)), special.ndtr(-2) ** 6),
+        (jnp.sum, 12, stats.bernoulli(np.full(12, 0.2)), 0.2**12),
+        (lambda x: jnp.where(x[1] > 5, 9, x[0]), 5, NORMAL3, 2 * special.ndtr(-5)),
     ],
 )
 def test_rare_events(score, threshold, distribution, truth):

@@ -10,10 +10,9 @@ from bayeslearn.errors import ModelError, require_count
 from bayeslearn.montecarlo.conventions import Result, require_choice, seeded
 from bayeslearn.montecarlo.search.methods import Stage, annealing, cross_entropy, splitting
 from bayeslearn.montecarlo.search.polish import polish
-from bayeslearn.montecarlo.search.problem import Problem
+from bayeslearn.montecarlo.search.problem import FIRST_SAMPLE, Problem
 
 _METHODS = {"annealing": annealing, "cross_entropy": cross_entropy, "splitting": splitting}
-_FIRST_SAMPLE = 4  # a round starts from the best of this many populations
 _TOLERANCE = 1e-5
 _PATIENCE = 30
 _ROUNDS = 5
@@ -125,13 +124,13 @@ class _Search:
                 hits = 0
             earlier = problem.best_value
             self.history.append(earlier)
+            if problem.evaluations >= self._budget:
+                reason = "max_evaluations was reached"
+                break
             if penalised.min() < earlier - tolerance - problem.leeway or not np.isfinite(earlier):
                 problem.weight *= 10  # breaking a constraint still paid
             elif (hits := hits + int(np.sum(finals <= earlier + tolerance))) >= self._restarts:
-                reason = f"{hits} restarts agreed on the minimum"
-                break
-            if problem.evaluations >= self._budget:
-                reason = "max_evaluations was reached"
+                reason = f"the restarts agreed on the minimum, which {hits} reached"
                 break
         return problem.best, problem.best_value, None, reason
 
@@ -140,6 +139,11 @@ class _Search:
         reason = "max_evaluations was reached"
         centres, means = [], []
         for positions, values in self._stages(members):
+            if self._problem.leeway:
+                raise ModelError(
+                    "A noisy search cannot meet an equality exactly. Solve it for one variable, "
+                    "and search over the others."
+                )
             kept = np.isfinite(values)
             counts = np.maximum(kept.sum(axis=1), 1)
             centres.append(np.sum(positions, axis=1, where=kept[..., None]) / counts[:, None])
@@ -168,7 +172,7 @@ class _Search:
         return values.mean(), values.std(ddof=1) / np.sqrt(len(values))
 
     def _stages(self, members: int) -> Iterator[Stage]:
-        problem, shape = self._problem, (self._restarts, _FIRST_SAMPLE * members)
+        problem, shape = self._problem, (self._restarts, FIRST_SAMPLE * members)
         positions, values = problem.scatter(shape[0] * shape[1], self._start)
         first = Stage(positions.reshape(*shape, -1), values.reshape(shape))
         for stage in self._method(problem, first, members):

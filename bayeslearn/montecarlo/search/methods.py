@@ -130,7 +130,7 @@ def _steps(positions: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarr
     """
     restarts, members, size = positions.shape
     rows, columns = np.ogrid[:restarts, :members]
-    for _ in range(1 + size):
+    for _ in range(size + (size > 1)):
         draws = rng.random((7, restarts, members))
         gain, kind, length, stretch = draws[:4]
         one, other = (draws[4:6, 0] * members).astype(int)

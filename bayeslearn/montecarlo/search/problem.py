@@ -11,6 +11,7 @@ from bayeslearn.montecarlo.distributions import as_distribution
 from bayeslearn.montecarlo.functions import Batched, vectorized
 
 _EQUALITY_TOLERANCE = 1e-8
+FIRST_SAMPLE = 8  # a round starts from the best of this many populations
 _STIFFNESS = 300
 _MOST_TRIES = 2**18
 
@@ -126,7 +127,7 @@ class Problem:
         positions = self.rng.random((count, self.size))
         if start is not None:
             positions[0] = start
-        measures = self.measure(positions)
+        measures = self.measure(positions, FIRST_SAMPLE * self.width)
         if not np.isfinite(measures.values).all():
             positions = self._defined(positions[np.isfinite(measures.values)], count)
             measures = self.measure(positions)
