@@ -16,11 +16,11 @@ def program(name):
     return importlib.import_module(f"models.{name}").model
 
 
-def bayeslearn(name, _):
+def bayeslearn(name, method):
     import bayeslearn as bl
 
     model = program(name)
-    return lambda data, seed: bl.fit(model, data, method="nuts", seed=seed, progress=False).draws
+    return lambda data, seed: bl.fit(model, data, method=method, seed=seed, progress=False).draws
 
 
 def numpyro_sampler(name, metric, chains):

@@ -1,4 +1,4 @@
-"""NUTS beside NumPyro and nutpie: the smallest bulk or tail ESS per second, by ArviZ.
+"""NUTS, `auto` and Gibbs beside NumPyro and nutpie: the least bulk or tail ESS per second.
 
 `python -m benchmarks.nuts [workload ...]` prints Markdown tables. Every figure is from a new
 process with its own empty caches.
@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks.workloads import WORKLOADS, perturbed
 
-OURS = ("bayeslearn", "")
+OURS = [("bayeslearn", method) for method in ("nuts", "auto", "gibbs")]
 PEERS = [
     ("numpyro_plain", "diagonal"),
     ("numpyro_plain", "dense"),
@@ -75,20 +75,24 @@ def measure(program, data, contestants, limit):
             found = rates(contestant, program, datasets, Path(folder), limit)
             first[contestant] = found[0] if found else 0
             refit[contestant] = median(found[1:] or [0])
-            if contestant == OURS:
-                (second[OURS],) = rates(OURS, program, [data], Path(folder), limit)
+            if contestant in OURS:
+                second[contestant] = max(
+                    [0, *rates(contestant, program, [data], Path(folder), limit)]
+                )
     second |= {peer: rate for peer, rate in first.items() if peer[0] == "numpyro_plain"}
     return {"First fit": first, "Refit": refit, "Second process": second}
 
 
 def table(rows):
-    peers = list(dict.fromkeys(name for name, _ in next(iter(rows.values())) if name != OURS[0]))
-    lines = [["Workload", "bayeslearn", *(peer.replace("_", " ") for peer in peers), "Ratio"]]
-    lines.append(["---", *["--:"] * (len(peers) + 2)])
+    """Each of our methods has its ratio to the best peer in brackets."""
+    peers = list(dict.fromkeys(each[0] for each in next(iter(rows.values())) if each not in OURS))
+    heads = [f"`{method}`" for _, method in OURS] + [peer.replace("_", " ") for peer in peers]
+    lines = [["Workload", *heads], ["---", *["--:"] * len(heads)]]
     for workload, row in rows.items():
         best = [max(rate for (name, _), rate in row.items() if name == peer) for peer in peers]
-        ratio = f"{row[OURS] / max(best):.1f}x" if any(best) else "-"
-        lines.append([workload, *(f"{r:,.0f}" if r else "-" for r in [row[OURS], *best]), ratio])
+        ratios = [f" ({row[own] / max(best):.1f}x)" if any(best) else "" for own in OURS]
+        ours = [f"{row[own]:,.0f}{ratio}" for own, ratio in zip(OURS, ratios, strict=True)]
+        lines.append([workload, *ours, *(f"{rate:,.0f}" if rate else "-" for rate in best)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -98,7 +102,7 @@ def main():
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--limit", type=float, default=75, help="seconds for each process")
     options = parser.parse_args()
-    contestants = [OURS] if options.alone else [OURS, *PEERS]
+    contestants = OURS if options.alone else [*OURS, *PEERS]
     results = {}
     for name, (program, load) in WORKLOADS.items():
         if name.startswith(tuple(options.workloads or [""])):
