@@ -12,15 +12,16 @@ from scipy import special
 
 from bayeslearn.diagnostics import ess_mean
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.sizing import refine
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _MOST_DRAWS = 400_000
 _MOST_WORK = 4e11
-_VALUES_PER_ROUND = 2**22
-_MARGIN = 1.4  # on the number of draws that a pilot asks for, since its own error is uncertain
+_FEWEST_FRESH = 2000
 _FEWEST_DRAWS = 8
 _FEWEST_CARRYING = 100
+_UNSEEN = 1.5  # draws' worth of posterior mass
 
 
 class Draws(NamedTuple):
@@ -61,14 +62,14 @@ class _Ratios(NamedTuple):
 def bridge_evidence(
     log_density: LogDensity,
     draws: Draws,
-    more: Callable[[int], Draws] | None,
+    more: Callable[[int], Draws],
     *,
     se: float,
     work_per_draw: float,
     laplace: Sequence[Warp],
     rng: np.random.Generator,
 ) -> Evidence:
-    """Estimate from `draws`. If that misses `se`, it is the pilot that sizes a run on `more`.
+    """Estimate from `draws`, as the pilot that sizes a run on `more`.
 
     Args:
         log_density: Unnormalised, at each row of positions.
@@ -86,23 +87,19 @@ def bridge_evidence(
     if not warps:
         return Evidence(np.nan, np.inf, "bridge", ("The chains did not move.",))
     choice = min(warps, key=lambda kind: _misfit(warps[kind], late))
-    estimate = _estimate(_ratios(log_density, warps[choice], late, rng))
-    if more is None or estimate.se <= se or not np.isfinite(estimate.se):
-        return estimate
-
+    pilot = _estimate(_ratios(log_density, warps[choice], late, rng))
     # The pilot's draws are not used again, so all of them may now shape the warp.
     warp = (_moment_warps(draws.positions) | given)[choice]
-    budget = max(int(min(_MOST_DRAWS, _MOST_WORK / work_per_draw)) // chains, length)
-    rounds: list[_Ratios] = []
-    basis, done = late.log_density.shape[1], 0
-    while estimate.se > se and done < budget:
-        goal = int(min(max(_MARGIN * basis * (estimate.se / se) ** 2, length), budget))
-        while done < goal:
-            count = min(goal - done, max(_VALUES_PER_ROUND // (chains * size), 1))
-            rounds.append(_ratios(log_density, warp, more(count), rng))
-            done += count
-        estimate, basis = _estimate(_Ratios(*np.concatenate(rounds, axis=2))), done
-    return estimate
+    return refine(
+        pilot,
+        lambda count: _ratios(log_density, warp, more(count), rng),
+        lambda rounds: _estimate(_Ratios(*np.concatenate(rounds, axis=2))),
+        se=se,
+        basis=late.log_density.shape[1],
+        least=max(_FEWEST_FRESH // chains, _FEWEST_DRAWS),
+        most=max(int(min(_MOST_DRAWS, _MOST_WORK / work_per_draw)) // chains, length),
+        width=chains * size,
+    )
 
 
 def _moment_warps(positions: np.ndarray) -> dict[str | int, Warp]:
@@ -158,6 +155,8 @@ def _estimate(ratios: _Ratios) -> Evidence:
     sides = [(from_normal, from_normal.size), (from_posterior, effective(from_posterior))]
     variance = sum(terms.var() / terms.mean() ** 2 / count for terms, count in sides)
     carrying = min(count * terms.mean() ** 2 / np.mean(terms**2) for terms, count in sides)
+    # Near a normal posterior, the error lies in tails so rare that the draws may hold none.
+    variance += min((_UNSEEN / sides[1][1]) ** 2, 9 * variance)
     rounding = 1e-9 + 1e-13 * abs(log_evidence)  # all the error left if the posterior is normal
     problems = []
     if not carrying >= _FEWEST_CARRYING:

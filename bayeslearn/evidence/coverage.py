@@ -6,43 +6,56 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.search import NEGLIGIBLE, weighty
+from bayeslearn.samplers.student import Students
 
-_NEGLIGIBLE = 0.002  # of the posterior's mass: a fifth of the default error in the log evidence
 _ENOUGH_CROSSINGS = 40
 
 
-def weighty(peaks: Sequence[Peak]) -> tuple[list[Peak], np.ndarray]:
-    """The settled peaks whose mass matters, heaviest first, and the share of each."""
-    settled = sorted((peak for peak in peaks if peak.settled), key=lambda peak: -peak.log_mass)
-    shares = special.softmax([peak.log_mass for peak in settled]) if settled else np.empty(0)
-    count = int(np.sum(shares > _NEGLIGIBLE))
-    return settled[:count], shares[:count] / shares[:count].sum()
+def at_modes(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> Students | None:
+    """A proposal with a component at each mode that matters. None if no peak has settled."""
+    modes, shares = weighty(peaks, negligible)
+    if not modes:
+        return None
+    return Students(
+        shares, np.array([m.position for m in modes]), np.array([m.factor for m in modes])
+    )
 
 
-def mode_problems(peaks: Sequence[Peak], positions: np.ndarray, owners: np.ndarray) -> list[str]:
+def mode_problems(
+    peaks: Sequence[Peak], positions: np.ndarray, owners: np.ndarray, negligible: float = NEGLIGIBLE
+) -> list[str]:
     """A sentence if the chains do not move freely between the modes that matter."""
-    modes, shares = weighty(peaks)
-    if len(modes) < 2:
-        return []
-    draws = positions.shape[0] * positions.shape[1]
-    for mode, share in zip(modes[1:], shares[1:], strict=True):
-        if _crossings(modes[0], mode, positions) < min(_ENOUGH_CROSSINGS, share * draws / 5):
+    modes, shares = weighty(peaks, negligible)
+    for mode in modes[1:]:
+        if not visited(modes[0], mode, positions):
             gaps = np.abs(mode.position - modes[0].position) / np.linalg.norm(mode.factor, axis=1)
             return [
-                f"The posterior has at least {len(modes)} modes, with about "
-                f"{', '.join(f'{part:.1%}' for part in shares[:6])} of its mass, and the chains do "
-                f"not move between them, so the draws weight them wrongly. They differ most in "
+                f"The posterior has at least {len(modes)} modes, with about {in_percent(shares)} "
+                "of its mass, and the chains do not move between them, so the draws weight them "
+                "wrongly. They differ most in "
                 f"{str(owners[np.argmax(gaps)])!r}. If they are relabellings, order that site; if "
-                "it is an angle, use CircularReparam."
+                "it is an angle, use CircularReparam. method='auto' weighs modes where it can."
             ]
     return []
 
 
-def _crossings(first: Peak, second: Peak, positions: np.ndarray) -> int:
-    """How often chains cross the plane that best separates two modes."""
+def in_percent(shares: np.ndarray) -> str:
+    return ", ".join([f"{share:.1%}" for share in shares[:6]] + ["..."] * (len(shares) > 6))
+
+
+def visited(heavier: Peak, lighter: Peak, positions: np.ndarray) -> bool:
+    """Whether chains go to and fro between two modes often enough to weigh them."""
+    beyond = across(heavier, lighter, positions) > 0
+    share = special.expit(lighter.log_mass - heavier.log_mass)
+    crossings = np.sum(beyond[:, 1:] != beyond[:, :-1])
+    return bool(crossings >= min(_ENOUGH_CROSSINGS, share * beyond.size / 5))
+
+
+def across(first: Peak, second: Peak, positions: np.ndarray) -> np.ndarray:
+    """How far each position is on the second's side of the plane that best parts two modes."""
     gap = second.position - first.position
     root = np.linalg.qr(np.vstack([first.factor.T, second.factor.T]), mode="r")
     normal = np.linalg.solve(root, np.linalg.solve(root.T, gap))
     near, far = (np.linalg.norm(normal @ peak.factor) for peak in (first, second))
-    beyond = (positions - first.position) @ normal > gap @ normal * near / (near + far)
-    return int(np.sum(beyond[:, 1:] != beyond[:, :-1]))
+    return (positions - first.position) @ normal - gap @ normal * near / (near + far)

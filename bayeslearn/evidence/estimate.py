@@ -1,8 +1,14 @@
 """The log evidence as it is reported, and the priors that leave it undefined."""
 
 import math
-from dataclasses import dataclass
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
+
+from bayeslearn.errors import ModelError
 
 _APPROXIMATIONS = ("laplace", "bic")
 METHODS = ("auto", "exact", "importance", "bridge", "smc", *_APPROXIMATIONS)
@@ -37,10 +43,44 @@ class Evidence(LogEstimate):
     def approximate(self) -> bool:
         return self.method in _APPROXIMATIONS
 
+    def doubted(self, *problems: str) -> "Evidence":
+        """With these reasons not to trust it put first."""
+        return replace(self, problems=tuple(dict.fromkeys((*problems, *self.problems))))
+
     def __str__(self) -> str:
         if self.approximate:
             return f"log evidence about {self.log:.4f} ({self.method}). {' '.join(self.problems)}"
         return self._worded("log evidence", f" ({self.method})")
+
+
+def total(parts: Sequence[Evidence]) -> Evidence:
+    """The sum of independent estimates by one method."""
+    logs, errors = np.array([(part.log, part.se) for part in parts]).T
+    with np.errstate(invalid="ignore"):
+        log = np.logaddexp.reduce(logs)
+        se = np.linalg.norm(np.exp(logs - log) * errors)
+    problems = (problem for part in parts for problem in part.problems)
+    return Evidence(float(log), float(se), parts[0].method).doubted(*problems)
+
+
+def best(estimates: Sequence[Evidence]) -> Evidence:
+    """The most precise of those that are reliable, or of all if none is."""
+    return min(estimates, key=lambda found: (not found.reliable, found.se))
+
+
+def salted(seed: int, *salts: bytes) -> np.random.Generator:
+    """A stream of one seed that differs with the model and the data, through `salts`.
+
+    Otherwise two fits with one seed would have correlated errors, which a Bayes factor ignores.
+    """
+    return np.random.default_rng([seed, *map(zlib.crc32, salts)])
+
+
+def no_exact_evidence() -> ModelError:
+    return ModelError(
+        "This fit has no exact evidence. Leave method out for an estimate with an error bar, or "
+        "fit with method='exact' if the model allows that."
+    )
 
 
 def approximation(log: float, method: str) -> Evidence:

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.sizing import refine
 from bayeslearn.samplers.weights import Population, effective_size, pareto_k
 
 _MOST_DRAWS = 2_000_000
 _MOST_WORK = 1e11
-_VALUES_PER_ROUND = 2**22
-_MARGIN = 1.4  # on the number of groups that a pilot asks for, since its own error is uncertain
 _FEWEST_FRESH = 160  # with fewer, stopping once the error is met favours runs that understate it
+_FEWEST_FRESH_DRAWS = 10_000
 _FEWEST_EFFECTIVE = 15
 _ENOUGH_FOR_A_TAIL = 500
 
@@ -30,26 +30,24 @@ class WeightedSampler(Protocol):
 
 def weight_evidence(
     population: Population,
-    more: WeightedSampler | None,
+    more: WeightedSampler,
     *,
     se: float,
     method: str,
     rng: np.random.Generator,
 ) -> Evidence:
-    """Estimate from `population`. If that misses `se`, it sizes a fresh run of `more`."""
+    """Estimate from `population`, as the pilot that sizes a run of `more`."""
     groups, members, size = population.positions.shape
-    estimate = _estimate(population.group_log_weights, method)
-    if more is None:
-        return estimate
-    budget = int(min(_MOST_DRAWS / members, _MOST_WORK / more.work_per_group))
-    fresh, basis = np.empty(0), groups
-    while se < estimate.se < np.inf and basis < budget:
-        goal = min(max(int(_MARGIN * basis * (estimate.se / se) ** 2), _FEWEST_FRESH), budget)
-        while len(fresh) < goal:
-            count = min(goal - len(fresh), max(_VALUES_PER_ROUND // (members * size), 1))
-            fresh = np.append(fresh, more.population(count, rng).group_log_weights)
-        estimate, basis = _estimate(fresh, method), goal
-    return estimate
+    return refine(
+        _estimate(population.group_log_weights, method),
+        lambda count: more.population(count, rng).group_log_weights,
+        lambda rounds: _estimate(np.concatenate(rounds), method),
+        se=se,
+        basis=groups,
+        least=max(_FEWEST_FRESH, _FEWEST_FRESH_DRAWS // members),
+        most=max(int(min(_MOST_DRAWS / members, _MOST_WORK / more.work_per_group)), groups),
+        width=members * size,
+    )
 
 
 def _estimate(log_weights: np.ndarray, method: str) -> Evidence:

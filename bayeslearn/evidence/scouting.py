@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.evidence.coverage import weighty
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.search import weighty
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress

@@ -10,6 +10,7 @@ from bayeslearn.evidence.estimate import Unnormalised
 from bayeslearn.evidence.scouting import needs_scouts, resume, scout_problems
 from bayeslearn.inference.health import rounding_problems
 from bayeslearn.inference.settings import Settings
+from bayeslearn.optimize.search import search_problems, weighty
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments, program_name
 from bayeslearn.program.target import Target, build_target
@@ -33,8 +34,11 @@ class Job(NamedTuple):
     ) -> dict[str, Any]:
         """What every `ProgramFit` has. Faults that any method can have join its own `problems`."""
         target = self.target
+        # Chains that move between the known modes would reach unknown ones too.
+        crossing = chains.run and len(weighty(chains.peaks)[0]) > 1
         problems = [
             *mode_problems(chains.peaks, chains.positions, target.owners),
+            *([] if crossing else search_problems(chains.peaks)),
             *rounding_problems(target, chains.positions),
             *problems,
         ]

@@ -11,8 +11,8 @@ from bayeslearn.inference.entry import announce, choose_seed
 from bayeslearn.inference.markov import judged
 from bayeslearn.inference.propriety import require_proper
 from bayeslearn.inference.settings import Settings
-from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.search import every_peak
 from bayeslearn.optimize.starts import search_starts
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.target import Target
@@ -48,7 +48,7 @@ def from_numpyro(
     with one_blas_thread(), Workers() as workers:
         objective = Objective(target, DENSITY, workers)
         rng = np.random.default_rng(settings.seed)
-        peaks = find_peaks(objective, search_starts(target, positions, 1, rng))
+        peaks = every_peak(objective, search_starts(target, positions, 1, rng), (), rng)
         require_proper(objective, positions[0, -1], peaks)
         doubts = [] if knows_density else _score_problems(objective, positions)
     fields = mcmc.get_extra_fields(group_by_chain=True)

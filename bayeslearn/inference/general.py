@@ -1,13 +1,90 @@
-"""What `auto` does with a continuous posterior that has no structure to use."""
+"""What `auto` does with a continuous posterior that has no structure to use.
+
+One mode goes to NUTS. Several go to the first method that weighs them without problems.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from bayeslearn.inference import markov
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence import strata
+from bayeslearn.evidence.chains import Chains
+from bayeslearn.evidence.coverage import in_percent
+from bayeslearn.inference import markov, weighted
 from bayeslearn.inference.assembly import Job
+from bayeslearn.inference.health import chain_problems
+from bayeslearn.inference.proposing import independent_sampler
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.search import search_problems, weighty
+from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.results.program_fit import ProgramFit
+from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers import nuts, smc
+from bayeslearn.samplers.options import NUTS, SMC
+
+_SHARE_ERROR = 0.005  # in the log evidence, which leaves the modes' weights as sure as the draws
+_FINITE_VARIANCE = 0.5  # Pareto k
 
 
 def by_default(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramFit:
-    return markov.by_nuts(job, NUTS(), rng, workers)
+    start, peaks = markov.start_nuts(job, NUTS(), rng, workers)
+    modes, shares = weighty(peaks)
+    if len(modes) < 2:
+        return markov.run_nuts(job, NUTS(), start, peaks, rng, workers)
+    tried = []
+    for fit in _attempts(job, start, peaks, rng, workers):
+        tried.append(fit)
+        if not fit.problems:
+            break
+    note = f"The posterior has {len(modes)} modes, with about {in_percent(shares)} of its mass."
+    best = min(tried, key=lambda fit: len(fit.problems))
+    return replace(best, notes=[note, *best.notes])
+
+
+def _attempts(
+    job: Job, start: nuts.Start, peaks: list[Peak], rng: np.random.Generator, workers: Workers
+) -> Iterator[ProgramFit]:
+    """From the cheapest to the dearest. A method that refuses is passed over."""
+    target = job.target
+    if search_problems(peaks):  # only chains that move between modes can reach unknown ones
+        yield markov.run_nuts(job, NUTS(), start, peaks, rng, workers)
+        return
+    sampler = independent_sampler(target, "student", peaks, rng)
+    if sampler.efficient:
+        fit = weighted.run_importance(job, sampler, None, peaks, rng)
+        if fit.weights and fit.weights.pareto_k < _FINITE_VARIANCE:
+            yield fit
+    yield markov.run_nuts(job, NUTS(), start, peaks, rng, workers)
+    with suppress(ModelError):
+        yield _mode_by_mode(job, peaks, rng, workers)
+    if target.size <= smc.AFFORDABLE_SIZE:
+        with suppress(ModelError):
+            yield weighted.run_smc(job, prior_proposal(target), SMC(), peaks, rng)
+
+
+def _mode_by_mode(
+    job: Job, peaks: list[Peak], rng: np.random.Generator, workers: Workers
+) -> ProgramFit:
+    """NUTS in each mode. Each draw is then taken from one of them, by their evidences."""
+    target, _, settings = job
+    shape = settings.chains, settings.draws
+    with Progress(settings.progress) as progress:
+        parts = strata.explore(target, weighty(peaks)[0], shape, rng, workers, progress)
+    evidence, shares = strata.weigh(target, parts, _SHARE_ERROR, rng, workers)
+    if not evidence.reliable:
+        raise ModelError("The modes cannot be weighed.")
+    picked = (rng.choice(len(parts), shape, p=shares), *np.indices(shape))
+    each = [part.run.stats for part in parts]
+    stats = {name: np.array([own[name] for own in each])[picked] for name in each[0]}
+    positions = np.array([part.positions for part in parts])[picked]
+    # Mixing the modes at random would hide how slowly the chains move within each.
+    judged = (chain_problems(part.positions, target.owners, part.run.stats) for part in parts)
+    chains = Chains(positions, peaks, run=None, searched=True, strata=parts)
+    fields = job.fields(
+        "nuts", chains, next(filter(None, judged), []), ["Each had its own chains."]
+    )
+    return ProgramFit(**fields, sample_stats=stats)

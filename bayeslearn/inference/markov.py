@@ -10,6 +10,7 @@ from bayeslearn.inference.assembly import Job
 from bayeslearn.inference.health import chain_problems
 from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start, read_init
+from bayeslearn.optimize.newton import Peak
 from bayeslearn.program.proposals import conditional_move
 from bayeslearn.results.program_fit import Chains, ProgramFit
 from bayeslearn.runtime.progress import Progress
@@ -20,14 +21,33 @@ from bayeslearn.samplers.options import NUTS, Metropolis
 
 
 def by_nuts(job: Job, options: NUTS, rng: np.random.Generator, workers: Workers) -> ProgramFit:
+    return run_nuts(job, options, *start_nuts(job, options, rng, workers), rng, workers)
+
+
+def start_nuts(
+    job: Job, options: NUTS, rng: np.random.Generator, workers: Workers
+) -> tuple[nuts.Start, list[Peak]]:
+    """`find_start`, while the sampler compiles."""
     target, _, settings = job
     init = read_init(target, options.init or {}, settings.chains)
+    compiling = nuts.precompile(target, options, settings.chains, workers)
+    start, peaks = find_start(target, init, settings.chains, rng, workers)
+    if compiling:
+        target.constrain(start.positions)  # compiles meanwhile
+        workers.result(compiling)
+    return start, peaks
+
+
+def run_nuts(
+    job: Job,
+    options: NUTS,
+    start: nuts.Start,
+    peaks: list[Peak],
+    rng: np.random.Generator,
+    workers: Workers,
+) -> ProgramFit:
+    target, _, settings = job
     with Progress(settings.progress, settings.chains * settings.draws) as progress:
-        compiling = nuts.precompile(target, options, settings.chains, workers)
-        start, peaks = find_start(target, init, settings.chains, rng, workers)
-        if compiling:
-            target.constrain(start.positions)  # compiles meanwhile
-            workers.result(compiling)
         run = nuts.sample(target, start, options, settings.draws, rng, workers, progress)
     chains = Chains(run.records.positions, peaks, run)
     return judged(job, "nuts", chains, run.stats, notes=run.notes)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.evidence.coverage import weighty
+from bayeslearn.evidence.coverage import at_modes
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.program.proposals import fixed_proposal, prior_proposal
 from bayeslearn.program.target import Target
@@ -17,7 +17,7 @@ from bayeslearn.samplers.importance import ImportanceSampler, tune
 from bayeslearn.samplers.metropolis_kernel import Walk
 from bayeslearn.samplers.nuts import Start
 from bayeslearn.samplers.options import Metropolis
-from bayeslearn.samplers.student import Proposal, Students
+from bayeslearn.samplers.student import Proposal
 
 _BEYOND_BY_CHANCE = 0.025  # 400 effective draws leave about 0.005 outside their range
 
@@ -65,12 +65,3 @@ def reach_problems(
     if lost <= allowed:
         return []
     return [f"The proposal does not reach about {lost:.1%} of the posterior. Widen its support."]
-
-
-def at_modes(peaks: Sequence[Peak]) -> Students | None:
-    modes, shares = weighty(peaks)
-    if not modes:
-        return None
-    return Students(
-        shares, np.array([m.position for m in modes]), np.array([m.factor for m in modes])
-    )

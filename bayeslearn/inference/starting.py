@@ -1,23 +1,20 @@
 """Where chains start: overdispersed about the modes that matter, or else at scattered points."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayeslearn.errors import ModelError, suggestion
-from bayeslearn.evidence.coverage import weighty
 from bayeslearn.inference.propriety import require_proper
-from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.optimize.objective import DENSITY, Objective, Points
-from bayeslearn.optimize.starts import affordable_starts, dispersed, no_finite_start
+from bayeslearn.optimize.search import every_peak, weighty
+from bayeslearn.optimize.starts import affordable_starts, around, dispersed, no_finite_start
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import metric
 from bayeslearn.samplers.nuts import Start
-
-_DISPERSIONS = np.array([2, 1, 0.5, 0.1, 0])  # in standard deviations, tried in this order
 
 
 def read_init(target: Target, init: Mapping[str, ArrayLike], chains: int) -> dict[str, np.ndarray]:
@@ -58,11 +55,11 @@ def find_start(
             raise
         scattered = given
     starts = np.vstack([scattered.positions, given.positions]) if init else scattered.positions
-    peaks = find_peaks(objective, starts)
+    peaks = every_peak(objective, starts, (), rng)
     modes, shares = weighty(peaks)
     if modes:
         chosen = np.searchsorted(np.cumsum(shares), (np.arange(chains) + 0.5) / chains)
-        points = _around(objective, [modes[index] for index in chosen], rng)
+        points = around(objective, [modes[index] for index in chosen], rng)
         first_metric = metric.from_factor(modes[0].factor)
     else:
         points = _without_mode(objective, scattered, chains)
@@ -76,17 +73,6 @@ def find_start(
         )
     require_proper(objective, points.positions[0], peaks)
     return Start(*points, first_metric), peaks
-
-
-def _around(objective: Objective, modes: Sequence[Peak], rng: np.random.Generator) -> Points:
-    """A point near each mode, as far out as the Laplace approximation still roughly holds."""
-    size = objective.target.size
-    offsets = np.array([mode.factor @ rng.standard_normal(size) for mode in modes])
-    centres = np.array([mode.position for mode in modes])
-    trials = objective.evaluate((centres + _DISPERSIONS[:, None, None] * offsets).reshape(-1, size))
-    drops = [mode.value for mode in modes] - trials.values.reshape(-1, len(modes))
-    widest = np.argmax(drops < 10 * size + 30, axis=0)
-    return trials.take(widest * len(modes) + np.arange(len(modes)))
 
 
 def _without_mode(objective: Objective, scattered: Points, chains: int) -> Points:

@@ -1,27 +1,30 @@
 """Fit by weighted draws: importance sampling and SMC."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from bayeslearn.errors import ModelError
+from bayeslearn.evidence.coverage import at_modes
 from bayeslearn.evidence.mean_weight import WeightedSampler
 from bayeslearn.inference.assembly import Job
-from bayeslearn.inference.proposing import at_modes, independent_sampler, reach_problems
+from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start
-from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.objective import DENSITY, Objective
-from bayeslearn.optimize.starts import WIDER_SEARCH, search_starts
+from bayeslearn.optimize.search import wider_search
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Weights
 from bayeslearn.results.program_fit import Chains
 from bayeslearn.results.weighted_fit import WeightedFit
+from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import smc
+from bayeslearn.samplers.importance import ImportanceSampler
 from bayeslearn.samplers.nuts import Start
 from bayeslearn.samplers.options import SMC, Importance
+from bayeslearn.samplers.student import Proposal
 from bayeslearn.samplers.weights import Population, effective_size, pareto_k, resample
 
 _LEAST_ESS = 400
@@ -32,17 +35,30 @@ _LEAST_SHARE_OF_RUNS = 0.5
 def by_importance(
     job: Job, options: Importance, rng: np.random.Generator, workers: Workers
 ) -> WeightedFit:
-    target, _, settings = job
+    target = job.target
     start, peaks = _search(target, rng, workers)
     sampler = independent_sampler(target, options.proposal, peaks, rng)
-    count = options.size or sampler.groups_for(settings.chains * settings.draws)
-    population = _alive(sampler.population(count, rng))
+    doubts = partial(reach_problems, target, start, sampler.proposal, rng=rng, workers=workers)
+    own = not isinstance(options.proposal, str)
+    return run_importance(job, sampler, options.size, peaks, rng, doubts if own else None)
+
+
+def run_importance(
+    job: Job,
+    sampler: ImportanceSampler,
+    size: int | None,
+    peaks: list[Peak],
+    rng: np.random.Generator,
+    doubts: Callable[[np.ndarray], list[str]] | None = None,
+) -> WeightedFit:
+    """`peaks` are those of the wider search. `doubts` judges the positions that were proposed."""
+    settings = job.settings
+    count = size or sampler.groups_for(settings.chains * settings.draws)
+    with Progress(settings.progress) as progress:
+        progress.begin("weighing", count)
+        population = _alive(sampler.population(count, rng, progress))
     ess, k = effective_size(population.log_weights), pareto_k(population.log_weights)
-    problems = []
-    if not isinstance(options.proposal, str):
-        problems = reach_problems(
-            target, start, sampler.proposal, population.positions, rng, workers
-        )
+    problems = doubts(population.positions) if doubts else []
     if ess < _LEAST_ESS:
         problems.append(
             f"The {count} weighted draws are worth only {ess:.0f} independent ones. Use a proposal "
@@ -57,12 +73,20 @@ def by_importance(
 
 
 def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -> WeightedFit:
+    prior = prior_proposal(job.target)
+    _, peaks = _search(job.target, rng, workers)
+    return run_smc(job, prior, options, peaks, rng)
+
+
+def run_smc(
+    job: Job, prior: Proposal, options: SMC, peaks: list[Peak], rng: np.random.Generator
+) -> WeightedFit:
     target, _, settings = job
-    prior = prior_proposal(target)
-    _, peaks = _search(target, rng, workers)
-    sampler = smc.plan(target, prior, at_modes(peaks), options.particles, rng)
-    runs = sampler.groups_for(settings.chains * settings.draws)
-    population = _alive(sampler.population(runs, rng))
+    with Progress(settings.progress) as progress:
+        sampler = smc.plan(target, prior, at_modes(peaks), options.particles, rng, progress)
+        runs = sampler.groups_for(settings.chains * settings.draws)
+        progress.begin("tempering", runs * sampler.particles * len(sampler.stages))
+        population = _alive(sampler.population(runs, rng, progress))
     problems = []
     if (carrying := effective_size(population.group_log_weights)) < _LEAST_SHARE_OF_RUNS * runs:
         problems.append(
@@ -80,8 +104,7 @@ def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -
 def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple[Start, list[Peak]]:
     """These methods weigh the modes that they are told of, so they get the wider search at once."""
     start, peaks = find_start(target, {}, 4, rng, workers)
-    starts = search_starts(target, start.positions, WIDER_SEARCH, rng)
-    return start, find_peaks(Objective(target, DENSITY, workers), starts, peaks)
+    return start, wider_search(target, start.positions, peaks, rng, workers)
 
 
 def _alive(population: Population) -> Population:
@@ -105,7 +128,9 @@ def _fit(
     # an ESS that anybody computes from the draws alone does not overstate the weights'.
     picked = resample(weights.values, int(np.clip(weights.ess, 1, total)), rng)
     chosen = picked[np.arange(total) * len(picked) // total].reshape(job.settings.chains, -1)
-    chains = Chains(population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None)
+    chains = Chains(
+        population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None, searched=True
+    )
     fields = job.fields(method, chains, problems)
     return WeightedFit(
         **fields, weights=weights, population=population, chosen=chosen, sampler=sampler

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayeslearn.errors import ModelError
 from bayeslearn.optimize.objective import Objective
+from bayeslearn.program.target import Target
 
 MOST_PARAMETERS = 500  # the Hessian is dense
 
@@ -22,12 +24,14 @@ class Peak(NamedTuple):
     """A local maximum. Its Laplace approximation is `position + factor @ N(0, I)`.
 
     If it has not `settled`, the search found no smooth interior maximum and stopped here.
+    `hits` counts the starts that led to it.
     """
 
     position: np.ndarray
     value: float
     factor: np.ndarray
     settled: bool
+    hits: int = 1
 
     @property
     def log_mass(self) -> float:
@@ -74,6 +78,22 @@ def polish(
         if stalls > 9:
             break
     return Peak(here.positions, float(here.values), factor, settled=False)
+
+
+def sharpened(objective: Objective, peak: Peak) -> Peak:
+    """The peak to full precision, with the curvature at its very top, unless that is a kink."""
+    top = polish(objective, peak.position, peak.factor, tolerance=1e-13)
+    hessian = curvature(objective, top.position, top.factor, stencil=1e-3)
+    if not (top.settled and np.isfinite(hessian).all()):
+        return peak
+    bends, axes = np.linalg.eigh(hessian)
+    smooth = bends[0] > 1 / 3 and bends[-1] < 3
+    return top._replace(factor=top.factor @ (axes / np.sqrt(bends))) if smooth else peak
+
+
+def require_few_parameters(target: Target, what: str) -> None:
+    if target.size > MOST_PARAMETERS:
+        raise ModelError(f"{what} takes at most {MOST_PARAMETERS} parameters, not {target.size}.")
 
 
 @np.errstate(over="ignore", invalid="ignore")

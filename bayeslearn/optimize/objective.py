@@ -38,7 +38,7 @@ class Objective:
     def __init__(self, target: Target, terms: Terms[bool], workers: Workers) -> None:
         self.target = target
         self._terms = np.array(terms)
-        self._workers = workers
+        self.workers = workers
         self._run = compiled(_climb_each, target.device, target.density.code, serial=True)
 
     def evaluate(self, positions: np.ndarray) -> Points:
@@ -60,7 +60,7 @@ class Objective:
             ends = self._run(self.target.density.data, self._terms, padded, counts)
             return ends.take(slice(len(chosen)))
 
-        parts = (self._workers.each if threaded else map)(some, range(0, len(starts), rows))
+        parts = (self.workers.each if threaded else map)(some, range(0, len(starts), rows))
         positions, values, gradients = map(np.concatenate, zip(*parts, strict=True))
         return Points(positions, values, gradients)
 

@@ -1,13 +1,17 @@
 """Dispersed starting points at which the density is finite."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
+from bayeslearn.optimize.newton import Peak
 from bayeslearn.optimize.objective import Objective, Points
 from bayeslearn.program.target import Target
 
 WIDER_SEARCH = 4  # the effort that evidence asks for, since it needs every mode
 
+_DISPERSIONS = np.array([2, 1, 0.5, 0.1, 0])  # in standard deviations, tried in this order
 _UNSTATED_SPREAD = 3.0
 _WIDENINGS = (1, 1, 0.3, 0.03, 3, 3, 10, 10, 100)
 
@@ -22,14 +26,25 @@ def dispersed(objective: Objective, count: int, rng: np.random.Generator) -> Poi
     target = objective.target
     found: list[Points] = []
     for widening in _WIDENINGS:
-        points = objective.evaluate(_scatter(target, count, widening, rng))
+        points = objective.evaluate(scatter(target, count, widening, rng))
         found.append(points.take(np.isfinite(points.values)))
         if sum(len(part.values) for part in found) >= count / 2:
             break
     finite = Points(*map(np.concatenate, zip(*found, strict=True)))
     if not len(finite.values):
-        raise no_finite_start(target, _scatter(target, count, 1, rng))
+        raise no_finite_start(target, scatter(target, count, 1, rng))
     return finite.take(np.arange(count) % len(finite.values))
+
+
+def around(objective: Objective, modes: Sequence[Peak], rng: np.random.Generator) -> Points:
+    """A point near each mode, as far out as the Laplace approximation still roughly holds."""
+    size = objective.target.size
+    offsets = np.array([mode.factor @ rng.standard_normal(size) for mode in modes])
+    centres = np.array([mode.position for mode in modes])
+    trials = objective.evaluate((centres + _DISPERSIONS[:, None, None] * offsets).reshape(-1, size))
+    drops = [mode.value for mode in modes] - trials.values.reshape(-1, len(modes))
+    widest = np.argmax(drops < 10 * size + 30, axis=0)
+    return trials.take(widest * len(modes) + np.arange(len(modes)))
 
 
 def search_starts(
@@ -38,10 +53,10 @@ def search_starts(
     """Starts for a search after sampling: some draws, and points across and beyond the prior."""
     count = effort * affordable_starts(target)
     draws = rng.choice(positions.reshape(-1, target.size), count // 4)
-    return np.vstack([draws, _scatter(target, count, 1, rng)])
+    return np.vstack([draws, scatter(target, count, 1, rng)])
 
 
-def _scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
+def scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
     """Points about the origin, about the data, and in and beyond the prior's range, in turn.
 
     The first two suit vague priors. From the origin, data near 1e8 look like a huge variance.

@@ -14,7 +14,7 @@ from bayeslearn.conjugate.directions import Affine
 from bayeslearn.conjugate.mixtures import Discrete, InBlocks
 from bayeslearn.conjugate.posterior import FixedG, Posterior
 from bayeslearn.errors import ModelError
-from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.estimate import Evidence, salted
 from bayeslearn.marginals import Marginals
 from bayeslearn.models import batches, priors
 from bayeslearn.models.descriptions import Normal
@@ -73,9 +73,6 @@ class MixtureFit(RegressionFit):
     def _prior_sample(self) -> Parameters:
         return self._draw(Posterior.sample_prior, PRIOR)
 
-    def _estimate_evidence(self, se: float, method: str) -> Evidence:
-        raise ModelError(f"This evidence is exact, and has no estimate by {method!r}.")
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ExactFit(MixtureFit):
@@ -116,3 +113,13 @@ class ExactFit(MixtureFit):
 
     def _exact_evidence(self) -> float:
         return self.posterior.log_evidence
+
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
+        # Imported here because they load JAX.
+        from bayeslearn.evidence.methods import program_evidence
+        from bayeslearn.models import bindings
+
+        rng = salted(self.seed, method.encode(), str(self._exact_evidence()).encode())
+        return program_evidence(
+            self.model.program, bindings.arguments(self.problem), se, method, rng
+        )

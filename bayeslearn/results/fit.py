@@ -110,7 +110,7 @@ class Fit(ABC):
 
     @abstractmethod
     def _estimate_evidence(self, se: float, method: str) -> Evidence:
-        """By any method but "exact" and "bic", taking every unknown constant as 1."""
+        """By any method but "bic", or a refusal, taking every unknown constant as 1."""
 
     @abstractmethod
     def _peak(self, at: Peak) -> Mapping[str, np.ndarray]:
@@ -172,11 +172,6 @@ class Fit(ABC):
         standing.require_normalised(self.unnormalised, standing.names(shared))
         if method in ("auto", "exact") and (log := self._exact_evidence()) is not None:
             return Evidence(log, 0.0, "exact")
-        if method == "exact":
-            raise ModelError(
-                f"A fit by method {self.method!r} has no exact evidence. Leave method out, for an "
-                "estimate with an error bar."
-            )
         if (method, se) not in self._evidences:
             self._evidences[method, se] = self._estimate_evidence(se, method)
         return self._evidences[method, se]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
@@ -14,6 +14,7 @@ from bayeslearn.conjugate.averages import Average
 from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.conjugate.mixtures import Discrete
 from bayeslearn.errors import ModelError
+from bayeslearn.evidence.estimate import Evidence, total
 from bayeslearn.marginals import Marginals
 from bayeslearn.models.regression import Parameters
 from bayeslearn.results.exact_fit import ExactFit, MixtureFit, Sampler, parameters
@@ -110,6 +111,11 @@ class PolynomialFit(MixtureFit):
 
     def _exact_evidence(self) -> float:
         return float(log_sum(self._log_prior + self._log_evidences))
+
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
+        pairs = zip(self.fits, self._log_prior, strict=True)
+        parts = [(fit._estimate_evidence(se, method), log) for fit, log in pairs if log > -np.inf]
+        return total([replace(part, log=part.log + log_prior) for part, log_prior in parts])
 
     @property
     def _likeliest(self) -> int:

@@ -1,23 +1,25 @@
 """The Fit of a NumPyro program, whose posterior is known through Markov chains."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bayeslearn.errors import ModelError, quoted
-from bayeslearn.evidence.bridge import Draws, Warp, bridge_evidence
-from bayeslearn.evidence.coverage import mode_problems, weighty
-from bayeslearn.evidence.estimate import Evidence
-from bayeslearn.evidence.scouting import resume
+from bayeslearn.errors import FitWarning, ModelError, quoted
+from bayeslearn.evidence.chains import Chains
+from bayeslearn.evidence.coverage import mode_problems
+from bayeslearn.evidence.estimate import Evidence, salted
+from bayeslearn.evidence.methods import Estimator
 from bayeslearn.marginals import Drawn, Marginals
 from bayeslearn.optimize import newton
-from bayeslearn.optimize.modes import find_maximum, find_peaks
-from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, POSTERIOR, Objective
-from bayeslearn.optimize.starts import WIDER_SEARCH, search_starts
+from bayeslearn.optimize.modes import find_maximum
+from bayeslearn.optimize.objective import LIKELIHOOD, POSTERIOR, Objective
+from bayeslearn.optimize.search import wider_search
+from bayeslearn.optimize.starts import search_starts
 from bayeslearn.program import description
 from bayeslearn.program.function import Function
 from bayeslearn.program.new_rows import Predictor
@@ -30,17 +32,8 @@ from bayeslearn.results.loo import Block, Pointwise, row_blocks
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers import metropolis, nuts
 
 _STREAMS = ("evidence", "modes", "maximum", "prediction")
-
-
-class Chains(NamedTuple):
-    """Draws shaped (chain, draw, size), the peaks known so far, and the sampler if it is ours."""
-
-    positions: np.ndarray
-    peaks: list[newton.Peak]
-    run: nuts.Run | metropolis.Run | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -160,60 +153,27 @@ class ProgramFit(Fit):
     @cached_property
     def _all_peaks(self) -> list[newton.Peak]:
         """Evidence needs every mode, so it searches from more starts than the fit did."""
+        if self.chains.searched:
+            return self.chains.peaks
+        target, (positions, known, *_) = self.target, self.chains
         with one_blas_thread(), Workers() as workers:
-            objective = Objective(self.target, DENSITY, workers)
-            starts = search_starts(
-                self.target, self.chains.positions, WIDER_SEARCH, self._rng("modes")
-            )
-            return find_peaks(objective, starts, self.chains.peaks)
+            peaks = wider_search(target, positions, known, self._rng("modes"), workers)
+        if not self.problems and (missed := mode_problems(peaks, positions, target.owners)):
+            message = f"The evidence counts a mode that this fit's draws missed. {missed[0]}"
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return peaks
+
+    def _evidence_rng(self, method: str) -> np.random.Generator:
+        return salted(self.seed, method.encode(), self.chains.positions[:, -1].tobytes())
 
     @one_blas_thread()
     def _estimate_evidence(self, se: float, method: str) -> Evidence:
-        positions, owners = self.chains.positions, self.target.owners
-        problems = self.problems or mode_problems(self._all_peaks, positions, owners)
-        # More draws would only sharpen a number that is not to be trusted.
-        estimate = self._estimate(se, more=not problems)
-        return replace(estimate, problems=(*problems, *estimate.problems))
-
-    def _estimate(self, se: float, more: bool) -> Evidence:
-        target, positions, rng = self.target, self.chains.positions, self._rng("evidence")
-        known = self.sample_stats.get("lp")
-        if known is None:
-            known = target.log_density(positions.reshape(-1, target.size))
-        steps = np.mean(self.sample_stats.get("n_steps", 15))
-        divergences: list[float] = []
+        rng = self._evidence_rng(method)
         with Workers() as workers:
-            estimate = bridge_evidence(
-                target.log_density,
-                Draws(positions, known.reshape(positions.shape[:2])),
-                self._further_draws(rng, workers, divergences) if more else None,
-                se=se,
-                work_per_draw=(target.density.work + 1000) * (steps + 3),
-                laplace=[Warp(p.position, p.factor) for p in weighty(self.chains.peaks)[0][:1]],
-                rng=rng,
+            estimator = Estimator(
+                self.target, self._all_peaks, self.chains, se, rng, workers, not self.problems
             )
-        if divergences and np.mean(divergences) > 0.002:
-            problem = "Trajectories diverged in the further draws that the evidence needed."
-            return replace(estimate, problems=(problem, *estimate.problems))
-        return estimate
-
-    def _further_draws(
-        self, rng: np.random.Generator, workers: Workers, divergences: list[float]
-    ) -> Callable[[int], Draws]:
-        run = self.chains.run
-
-        def more(count: int) -> Draws:
-            nonlocal run
-            if run:
-                run = run.onward(count, rng, workers)
-            else:
-                run = resume(
-                    self.target, self.chains.positions, self.chains.peaks, count, rng, workers
-                )
-            divergences.append(float(np.mean(run.stats.get("diverging", 0))))
-            return Draws(run.records.positions, run.records.lp)
-
-        return more
+            return estimator.by(method).doubted(*self.problems)
 
     def _peak_position(self, at: Peak) -> np.ndarray:
         if at not in self._maxima:

@@ -1,20 +1,26 @@
 """The fit of a ready-made model whose program was sampled."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayeslearn.conjugate import lasso
+from bayeslearn.conjugate.mixtures import InBlocks
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.marginals import Marginals
 from bayeslearn.models import bindings, exact, priors
 from bayeslearn.models.regression import Parameters
 from bayeslearn.results.exact_fit import parameters
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.results.regression_fit import RegressionFit
+from bayeslearn.results.weighted_fit import WeightedFit
+
+_ROWS_PER_BLOCK = 256  # weighted draws can be ten times as many as resampled ones
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -33,13 +39,43 @@ class SampledFit(RegressionFit):
     def _sample(self) -> Parameters:
         return bindings.parameters(self.problem, self.run.draws)
 
+    @cached_property
+    def _weighted_sites(self) -> Mapping[str, np.ndarray]:
+        return self.problem.sites(self._weighted_sample)
+
+    @cached_property
+    def _weighted_sample(self) -> Parameters:
+        """The draws of importance sampling or SMC from before resampling, along one axis."""
+        assert isinstance(self.run, WeightedFit)
+        return bindings.parameters(self.problem, self.run.weighted_draws)
+
+    def _marginals(self) -> Mapping[str, Marginals]:
+        if not isinstance(self.run, WeightedFit):
+            return super()._marginals()
+        return {site: self.run._pooled(rows) for site, rows in self._weighted_sites.items()}
+
+    def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
+        if not isinstance(self.run, WeightedFit):
+            return super()._diagnostics(marginals)
+        return self.run._errors([self._weighted_sites[site] for site in marginals])
+
     def predict(self, new: Any = None) -> Prediction:
-        return self._drawn_prediction(self._sample, self.problem.rows(new))
+        rows = self.problem.rows(new)
+        prediction = self._drawn_prediction(self._sample, rows)
+        if not isinstance(self.run, WeightedFit):
+            return prediction
+
+        def expected(block: slice) -> Marginals:
+            return self.run._pooled(self._expected(self._weighted_sample, rows[block]))
+
+        return replace(prediction, expected=InBlocks(len(rows), expected, _ROWS_PER_BLOCK))
 
     def _prior_sample(self) -> Parameters:
         return bindings.parameters(self.problem, self.run._prior_draws(observed=False))
 
     def _estimate_evidence(self, se: float, method: str) -> Evidence:
+        if method == "exact" and (posterior := exact.posterior(self.problem)):
+            return Evidence(posterior.log_evidence, 0.0, method)
         # `evidence` has already judged the same improper parts under their public names.
         return self.run.evidence(se=se, method=method, shared=list(self.run.unnormalised))
 

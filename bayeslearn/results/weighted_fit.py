@@ -1,15 +1,18 @@
 """The Fit of a program whose posterior is known through weighted draws."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.estimate import Evidence, best
 from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
 from bayeslearn.marginals import Marginals, Weighted
+from bayeslearn.optimize.search import left_out
 from bayeslearn.results.program_fit import ProgramFit
+from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.samplers.weights import Population
 
 
@@ -30,11 +33,15 @@ class WeightedFit(ProgramFit):
         return {site: self._pooled(values) for site, values in self.weighted_draws.items()}
 
     def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
-        shape = self.population.log_weights.shape
-        values = np.dstack([self.weighted_draws[site].reshape(*shape, -1) for site in marginals])
-        ess = self.population.effective_sizes(values)
-        sd = np.concatenate([np.ravel(each.sd) for each in marginals.values()])
-        return {"mcse_mean": sd / np.sqrt(ess), "ess": ess}
+        return self._errors([self.weighted_draws[site] for site in marginals])
+
+    def _errors(self, sites: Sequence[np.ndarray]) -> Mapping[str, np.ndarray]:
+        """`_diagnostics` for any sites that are laid out like `weighted_draws`."""
+        values = np.hstack([rows.reshape(len(rows), -1) for rows in sites])
+        ess = self.population.effective_sizes(
+            values.reshape(*self.population.log_weights.shape, -1)
+        )
+        return {"mcse_mean": self._pooled(values).sd / np.sqrt(ess), "ess": ess}
 
     def _latent_rows(self) -> Mapping[str, np.ndarray]:
         return {name: self.weighted_draws[name] for name in self.target.trace.layout}
@@ -45,7 +52,14 @@ class WeightedFit(ProgramFit):
     def _kept(self, rows: np.ndarray) -> np.ndarray:
         return rows[self.chosen]
 
-    def _estimate(self, se: float, more: bool) -> Evidence:
-        sampler = self.sampler if more else None
-        rng = self._rng("evidence")
-        return weight_evidence(self.population, sampler, se=se, method=self.method, rng=rng)
+    @one_blas_thread()
+    def _estimate_evidence(self, se: float, method: str) -> Evidence:
+        if method not in ("auto", self.method):
+            return super()._estimate_evidence(se, method)
+        # More draws would only sharpen a number that is not to be trusted.
+        wanted, rng = math.inf if self.problems else se, self._evidence_rng("own")
+        own = weight_evidence(self.population, self.sampler, se=wanted, method=self.method, rng=rng)
+        own = replace(own.doubted(*self.problems), se=math.hypot(own.se, left_out(self._all_peaks)))
+        if method != "auto" or self.problems or (own.reliable and own.se <= se):
+            return own
+        return best([own, super()._estimate_evidence(se, method)])

@@ -6,12 +6,16 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.program.target import Target
+from bayeslearn.runtime.progress import Progress
 from bayeslearn.samplers.student import Proposal, Students
 from bayeslearn.samplers.weights import Population, effective_size, flattening
 
 _MOST_ROUNDS = 8
-_GOOD_ENOUGH = 0.7  # effective share of the draws
+_GOOD_ENOUGH = 0.65  # effective share of the draws
+_CLOSE = 0.3
 _MOST_PER_DRAW = 10
+_WORK_PER_STEP = 2e8  # of the progress bar
+_FEWEST_PER_STEP = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,23 @@ class ImportanceSampler:
     def work_per_group(self) -> float:
         return self.target.density.work
 
-    def population(self, groups: int, rng: np.random.Generator) -> Population:
+    @property
+    def efficient(self) -> bool:
+        """Whether the proposal is close enough for its weights to be believed unchecked."""
+        return self.efficiency >= _CLOSE
+
+    def population(
+        self, groups: int, rng: np.random.Generator, progress: Progress | None = None
+    ) -> Population:
+        step = max(int(_WORK_PER_STEP / self.work_per_group), _FEWEST_PER_STEP)
+        parts = []
+        for first in range(0, groups, step):
+            parts.append(self._weighed(min(step, groups - first), rng))
+            if progress is not None:
+                progress.advance(len(parts[-1].positions))
+        return Population(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _weighed(self, groups: int, rng: np.random.Generator) -> Population:
         positions = self.proposal.draw(groups, rng)
         # A draw outside the support still counts in the mean weight, as a zero.
         inside = np.isfinite(positions).all(axis=1)

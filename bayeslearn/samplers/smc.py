@@ -12,8 +12,11 @@ from scipy import special
 
 from bayeslearn.errors import ModelError
 from bayeslearn.program.target import Target
+from bayeslearn.runtime.progress import Progress
 from bayeslearn.samplers.student import Proposal, Students, moments
 from bayeslearn.samplers.weights import Population, flattening, resample
+
+AFFORDABLE_SIZE = 30  # parameters, up to which `auto` falls back on SMC
 
 _RUNS = 32
 _KEPT = 0.6  # the effective share of the particles that survives a stage
@@ -58,7 +61,10 @@ class TemperedSampler:
     def groups_for(self, draws: int) -> int:
         return max(_RUNS, -(-draws // self.particles))
 
-    def population(self, groups: int, rng: np.random.Generator) -> Population:
+    def population(
+        self, groups: int, rng: np.random.Generator, progress: Progress | None = None
+    ) -> Population:
+        """`progress` counts each particle once for each stage."""
         shape = groups, self.particles
         particles = _evaluate(self.target, self.prior.draw(groups * self.particles, rng))
         log_evidence, power = np.zeros((groups, 1)), 0.0
@@ -74,13 +80,20 @@ class TemperedSampler:
             particles = particles.take(rows.ravel())
             for _ in range(stage.sweeps):
                 particles, _ = _sweep(self.target, particles, stage, rng)
+            if progress is not None:
+                progress.advance(groups * self.particles)
         return Population(
             particles.positions.reshape(*shape, -1), np.broadcast_to(log_evidence, shape)
         )
 
 
 def plan(
-    target: Target, prior: Proposal, modes: Students | None, count: int, rng: np.random.Generator
+    target: Target,
+    prior: Proposal,
+    modes: Students | None,
+    count: int,
+    rng: np.random.Generator,
+    progress: Progress | None = None,
 ) -> TemperedSampler:
     """Run the pilot, for runs of `count` particles."""
     pilot = max(2000, 20 * target.size, count)
@@ -104,6 +117,9 @@ def plan(
         particles, stage = _mix(target, particles.take(resample(weights, pilot, rng)), stage, rng)
         stages.append(stage)
         stride = stage.stride
+        if progress is not None:
+            progress.begin("planning", pilot)
+            progress.advance(pilot)
     return TemperedSampler(target, prior, count, stages)
 
 

@@ -6,6 +6,8 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
+_CAUCHY_SHARE = 0.1
+
 
 class Proposal(Protocol):
     """A normalised distribution over positions."""
@@ -17,7 +19,10 @@ class Proposal(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Students:
-    """Component k is `centres[k] + factors[k] @ t`, with probability `shares[k]`."""
+    """Component k is `centres[k] + factors[k] @ t`, with probability `shares[k]`.
+
+    A few of the `t` are Cauchy. A tail that is never proposed would bias the weights unseen.
+    """
 
     shares: np.ndarray
     centres: np.ndarray
@@ -30,7 +35,8 @@ class Students:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         t = rng.standard_normal((count, self.centres.shape[1]))
-        t *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
+        df = np.where(rng.random((count, 1)) < _CAUCHY_SHARE, 1.0, self.df)
+        t *= np.sqrt(df / rng.chisquare(df))
         chosen = rng.choice(len(self.shares), count, p=self.shares)
         for k, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
             t[chosen == k] = centre + t[chosen == k] @ factor.T
@@ -52,13 +58,26 @@ class Students:
         return Students(shares, centres, factors)
 
     def _log_components(self, positions: np.ndarray) -> np.ndarray:
-        size, df = self.centres.shape[1], self.df
+        size = self.centres.shape[1]
         offsets = (positions - self.centres[:, None]).transpose(0, 2, 1)
         squares = np.sum((np.linalg.inv(self.factors) @ offsets) ** 2, axis=1)
-        constant = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
-        constant += np.log(self.shares) - size * np.log(df * np.pi) / 2
-        constant -= np.linalg.slogdet(self.factors)[1]
-        return constant[:, None] - (df + size) / 2 * np.log1p(squares / df)
+
+        def standard(df: float, share: float) -> np.ndarray:
+            constant = special.gammaln((df + size) / 2) - special.gammaln(df / 2)
+            constant += np.log(share) - size * np.log(df * np.pi) / 2
+            return constant - (df + size) / 2 * np.log1p(squares / df)
+
+        both = np.logaddexp(standard(self.df, 1 - _CAUCHY_SHARE), standard(1, _CAUCHY_SHARE))
+        return both + (np.log(self.shares) - np.linalg.slogdet(self.factors)[1])[:, None]
+
+
+def matching(positions: np.ndarray) -> Students | None:
+    """One component with the moments of these draws. None unless they amply span the space."""
+    rows = positions.reshape(-1, positions.shape[-1])
+    if len(np.unique(rows[:, 0])) <= 3 * rows.shape[1] or not np.ptp(rows, axis=0).all():
+        return None
+    centre, factor = moments(rows, np.full(len(rows), 1 / len(rows)))
+    return Students(np.ones(1), centre[None], factor[None])
 
 
 def moments(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

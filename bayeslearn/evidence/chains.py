@@ -1,0 +1,71 @@
+"""The evidence from Markov chains, which go on for as many further draws as it needs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayeslearn.evidence.bridge import Draws, Warp, bridge_evidence
+from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.evidence.scouting import resume
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.search import weighty
+from bayeslearn.program.target import Target
+from bayeslearn.runtime.threads import Workers
+
+_USUAL_STEPS = 15
+_MOST_DIVERGENT = 0.002
+
+
+class Chains(NamedTuple):
+    """Equally weighted draws, and what is known about the posterior beside them.
+
+    Attributes:
+        positions: Shaped (chain, draw, size).
+        peaks: Those found so far.
+        run: The frozen Markov sampler, if it is ours. It has `onward`, `records` and `stats`.
+        searched: Whether the peaks are those of the wider search, which the evidence needs.
+        strata: The chains in each separate mode, if the draws were mixed from such.
+    """
+
+    positions: np.ndarray
+    peaks: list[Peak]
+    run: Any
+    searched: bool = False
+    strata: tuple["Chains", ...] = ()
+
+    def draws(self, target: Target) -> Draws:
+        if self.run:
+            return Draws(self.positions, self.run.records.lp)
+        heights = target.log_density(self.positions.reshape(-1, target.size))
+        return Draws(self.positions, heights.reshape(self.positions.shape[:2]))
+
+
+def chain_evidence(
+    target: Target, chains: Chains, se: float, rng: np.random.Generator, workers: Workers
+) -> Evidence:
+    """The mass of the region that the chains explore, by bridge sampling."""
+    run = chains.run
+    steps = np.mean(run.stats.get("n_steps", _USUAL_STEPS)) if run else _USUAL_STEPS
+    diverging: list[np.ndarray] = []
+
+    def more(count: int) -> Draws:
+        nonlocal run
+        if run:
+            run = run.onward(count, rng, workers)
+        else:
+            run = resume(target, chains.positions, chains.peaks, count, rng, workers)
+        diverging.append(np.ravel(run.stats.get("diverging", 0)))
+        return Draws(run.records.positions, run.records.lp)
+
+    estimate = bridge_evidence(
+        target.log_density,
+        chains.draws(target),
+        more,
+        se=se,
+        work_per_draw=(target.density.work + 1000) * (steps + 3),
+        laplace=[Warp(peak.position, peak.factor) for peak in weighty(chains.peaks)[0][:1]],
+        rng=rng,
+    )
+    if diverging and np.concatenate(diverging).mean() > _MOST_DIVERGENT:
+        return estimate.doubted("Trajectories diverged in the further draws that it needed.")
+    return estimate

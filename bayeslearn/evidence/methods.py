@@ -1,0 +1,188 @@
+"""Each way to estimate a program's evidence, and the choice among them."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence import strata
+from bayeslearn.evidence.chains import Chains, chain_evidence
+from bayeslearn.evidence.coverage import at_modes, mode_problems
+from bayeslearn.evidence.estimate import Evidence, approximation, best, no_exact_evidence
+from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
+from bayeslearn.optimize.newton import Peak, require_few_parameters, sharpened
+from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.search import NEGLIGIBLE, left_out, search_problems, weighty, wider_search
+from bayeslearn.optimize.starts import dispersed
+from bayeslearn.program.arguments import Program, bind_arguments
+from bayeslearn.program.proposals import prior_proposal
+from bayeslearn.program.target import Target, build_target
+from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.progress import Progress
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import smc
+from bayeslearn.samplers.importance import ImportanceSampler, tune
+from bayeslearn.samplers.options import SMC
+from bayeslearn.samplers.student import Students, matching
+from bayeslearn.samplers.weights import pareto_k
+
+_PILOT = 2000
+_STRATUM_SHAPE = (4, 1000)
+_BOUNDED = 1.5  # the most that a log weight at a posterior draw may exceed the median
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """One request for an evidence.
+
+    Attributes:
+        peaks: Those of the wider search.
+        chains: The fit's draws, if it has any of this target.
+        trusted: Whether they are sound enough to be worth drawing more of.
+    """
+
+    target: Target
+    peaks: list[Peak]
+    chains: Chains | None
+    se: float
+    rng: np.random.Generator
+    workers: Workers
+    trusted: bool = True
+
+    def by(self, method: str) -> Evidence:
+        if method == "exact":
+            raise no_exact_evidence()
+        if method not in ("auto", "bridge"):
+            require_few_parameters(self.target, f"Method {method!r}")
+        found: Evidence = getattr(self, f"_{method}")()
+        if found.approximate:
+            return found
+        if len(self._modes) < 2 or not self._chains_cross:
+            found = found.doubted(*search_problems(self.peaks))
+        return replace(found, se=math.hypot(found.se, left_out(self.peaks, self._negligible)))
+
+    def _auto(self) -> Evidence:
+        """The first estimate that is reliable and meets `se`, or else the best of those tried."""
+        tried = [Evidence(math.nan, math.inf, "none", ("No method can weigh all the modes.",))]
+        for attempt in self._attempts(tried):
+            with suppress(ModelError):
+                tried.insert(0, attempt())
+            if tried[0].reliable and tried[0].se <= self.se:
+                break
+        return best(tried)
+
+    def _attempts(self, tried: list[Evidence]) -> Iterator[Callable[[], Evidence]]:
+        """From the cheapest to the dearest."""
+        several = len(self._modes) > 1
+        if several:
+            yield partial(self._importance, if_efficient=True)
+        elif self.trusted and self._modes and self._closest[1] < _BOUNDED:
+            yield lambda: self._mean_weight(ImportanceSampler(self.target, self._closest[0]))
+        yield self._bridge
+        wanted = several or (self.trusted and math.isfinite(self.se))
+        if wanted and self.target.size <= smc.AFFORDABLE_SIZE and not best(tried).reliable:
+            yield self._smc
+
+    def _bridge(self) -> Evidence:
+        target, chains, rng, workers = self.target, self.chains, self.rng, self.workers
+        if chains and (len(self._modes) < 2 or self._chains_cross):
+            # More draws would only sharpen a number that is not to be trusted.
+            se = self.se if self.trusted else math.inf
+            return chain_evidence(target, chains._replace(peaks=self.peaks), se, rng, workers)
+        explored = chains.strata if chains and chains.peaks is self.peaks else ()
+        explored = explored or strata.explore(
+            target, self._modes, _STRATUM_SHAPE, rng, workers, Progress(shown=False)
+        )
+        return strata.weigh(target, explored, self.se, rng, workers)[0]
+
+    def _importance(self, if_efficient: bool = False) -> Evidence:
+        proposal = at_modes(self.peaks, self._negligible)
+        if self.chains and len(self._modes) < 2:
+            proposal, _ = self._closest
+        if proposal is None:
+            raise ModelError("The posterior has no smooth mode at which to centre a proposal.")
+        sampler = tune(self.target, proposal, self.rng)
+        if if_efficient and not sampler.efficient:
+            raise ModelError("No proposal is close to the posterior.")
+        found = self._mean_weight(sampler)
+        if not self.chains:
+            return found
+        # Under the posterior, weights without a variance have no mean. And one above 1 / se would
+        # move the estimate by about its whole error.
+        positions, heights = self.chains.draws(self.target)
+        rows = positions.reshape(-1, self.target.size)
+        weights = heights.ravel() - sampler.proposal.log_density(rows) - found.log
+        if weights.max() < -np.log(found.se) or pareto_k(weights) < 1:
+            return found
+        return found.doubted("The proposal seldom reaches a part of the posterior that has draws.")
+
+    def _smc(self) -> Evidence:
+        prior, modes = prior_proposal(self.target), at_modes(self.peaks, self._negligible)
+        sampler = smc.plan(self.target, prior, modes, SMC().particles, self.rng)
+        pilot = sampler.population(sampler.groups_for(_PILOT), self.rng)
+        return weight_evidence(pilot, sampler, se=self.se, method="smc", rng=self.rng)
+
+    def _laplace(self) -> Evidence:
+        if not self._modes:
+            raise ModelError("The posterior has no smooth mode, so no Laplace approximation.")
+        objective = Objective(self.target, DENSITY, self.workers)
+        masses = [sharpened(objective, mode).log_mass for mode in self._modes]
+        return approximation(float(special.logsumexp(masses)), "laplace")
+
+    def _mean_weight(self, sampler: WeightedSampler) -> Evidence:
+        pilot = sampler.population(_PILOT, self.rng)
+        return weight_evidence(pilot, sampler, se=self.se, method="importance", rng=self.rng)
+
+    @cached_property
+    def _closest(self) -> tuple[Students, float]:
+        """The better of the mode's proposal and one with the early draws' moments.
+
+        Also how far its largest log weight at the later draws exceeds the median. A tail that the
+        proposal lacks shows there, long before the proposal's own draws meet it.
+        """
+        assert self.chains is not None
+        (early, positions), (_, heights) = (
+            np.array_split(field, 2, axis=1) for field in self.chains.draws(self.target)
+        )
+        rows = positions.reshape(-1, self.target.size)
+        proposals = [each for each in (at_modes(self._modes), matching(early)) if each]
+        if not proposals:
+            raise ModelError("The posterior has no smooth mode, and too few draws, for a proposal.")
+        ratios = heights.ravel() - np.array([each.log_density(rows) for each in proposals])
+        closest = int(ratios.mean(axis=1).argmin())
+        excess = ratios[closest].max() - np.median(ratios[closest])
+        return proposals[closest], excess if len(rows) >= _PILOT / 2 else math.inf
+
+    @property
+    def _negligible(self) -> float:
+        return min(NEGLIGIBLE, self.se / 5)
+
+    @cached_property
+    def _modes(self) -> list[Peak]:
+        return weighty(self.peaks, self._negligible)[0]
+
+    @cached_property
+    def _chains_cross(self) -> bool:
+        chains = self.chains
+        if not chains or not chains.run:
+            return False
+        return not mode_problems(self.peaks, chains.positions, self.target.owners, self._negligible)
+
+
+@one_blas_thread()
+def program_evidence(
+    program: Program, data: Any, se: float, method: str, rng: np.random.Generator
+) -> Evidence:
+    """The evidence of a program of which there are no draws."""
+    target = build_target(program, bind_arguments(program, data, "raise"), choose_device(None))
+    with Workers() as workers:
+        starts = dispersed(Objective(target, DENSITY, workers), 4, rng).positions
+        peaks = wider_search(target, starts, (), rng, workers)
+        return Estimator(target, peaks, None, se, rng, workers).by(method)

@@ -1,0 +1,82 @@
+"""Separate modes, each explored by chains of its own and weighed by its own evidence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.diagnostics import convergence
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence.chains import Chains, chain_evidence
+from bayeslearn.evidence.coverage import across, visited
+from bayeslearn.evidence.estimate import Evidence, total
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.starts import around
+from bayeslearn.program.target import Target
+from bayeslearn.runtime.progress import Progress
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import metric, nuts
+from bayeslearn.samplers.options import NUTS
+
+_MOST_MODES = 32
+_HIGHEST_R_HAT = 1.02
+_STRAYS = 0.001  # the share of a mode's draws that may lie among another's
+_LARGEST_ERROR = 0.1  # in a light mode's log evidence, for errors to add as if they were small
+
+
+def explore(
+    target: Target,
+    modes: Sequence[Peak],
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    workers: Workers,
+    progress: Progress,
+) -> tuple[Chains, ...]:
+    """Run NUTS in each mode, heaviest first. Modes that chains cross freely make one stratum.
+
+    Refuses modes that are neither so nor apart, since chains there would count some mass twice.
+    """
+    if not 0 < len(modes) <= _MOST_MODES:
+        raise ModelError(
+            f"Chains can be run in 1 to {_MOST_MODES} smooth modes, and there are {len(modes)}."
+        )
+    chains, draws = shape
+    objective = Objective(target, DENSITY, workers)
+    strata: list[Chains] = []
+    for number, mode in enumerate(modes, 1):
+        progress.begin(f"mode {number} of {len(modes)}", chains * draws)
+        start = nuts.Start(
+            *around(objective, [mode] * chains, rng), metric.from_factor(mode.factor)
+        )
+        run = nuts.sample(target, start, NUTS(), draws, rng, workers, progress)
+        new = Chains(run.records.positions, [mode], run)
+        touching = [old for old in strata if not _apart(old, new)]
+        together = np.concatenate([each.positions for each in (*touching, new)])
+        mixed = convergence(together).r_hat.max() <= _HIGHEST_R_HAT
+        if not mixed or not all(visited(old.peaks[0], mode, together) for old in touching):
+            raise ModelError("Chains neither stay in a mode nor move freely between modes.")
+        strata += [new] * (not touching)
+    return tuple(strata)
+
+
+def weigh(
+    target: Target, strata: Sequence[Chains], se: float, rng: np.random.Generator, workers: Workers
+) -> tuple[Evidence, np.ndarray]:
+    """The evidence of all strata, and the share of each. Heavier ones get more of the work."""
+
+    def each(errors: np.ndarray) -> tuple[list[Evidence], np.ndarray]:
+        pairs = zip(strata, errors, strict=True)
+        parts = [chain_evidence(target, stratum, error, rng, workers) for stratum, error in pairs]
+        return parts, special.softmax([part.log for part in parts])
+
+    parts, shares = each(np.full(len(strata), np.inf))
+    if np.isfinite(se + shares.sum()):
+        parts, shares = each(np.minimum(se / np.sqrt(shares + 1e-300), _LARGEST_ERROR))
+    return total(parts), shares
+
+
+def _apart(first: Chains, second: Chains) -> bool:
+    modes = first.peaks[0], second.peaks[0]
+    near, far = (across(*modes, each.positions) for each in (first, second))
+    return bool(np.quantile(near, 1 - _STRAYS) < np.quantile(far, _STRAYS))

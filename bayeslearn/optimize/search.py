@@ -1,0 +1,86 @@
+"""Search for every mode that carries mass, for longer when there turn out to be several."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.optimize.modes import find_peaks
+from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
+from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.starts import WIDER_SEARCH, affordable_starts, scatter, search_starts
+from bayeslearn.program.components import components
+from bayeslearn.program.target import Target
+from bayeslearn.runtime.threads import Workers
+
+NEGLIGIBLE = 0.002  # of the posterior's mass: a fifth of the default error in the log evidence
+
+_MOST_ROUNDS = 16
+_MOST_MODES = 150  # five exchangeable labels make 120
+_ENOUGH_HITS = 3
+
+
+def weighty(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> tuple[list[Peak], np.ndarray]:
+    """The settled peaks and their shares, heaviest first, less a `negligible` total share."""
+    settled = sorted((peak for peak in peaks if peak.settled), key=lambda peak: -peak.log_mass)
+    shares = special.softmax([peak.log_mass for peak in settled]) if settled else np.empty(0)
+    count = int(np.sum(np.cumsum(shares[::-1]) > negligible))
+    return settled[:count], shares[:count] / shares[:count].sum()
+
+
+def left_out(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> float:
+    """The share that `weighty` drops. An estimate may lack it, so its error must cover it."""
+    return float(weighty(peaks, 0)[1][len(weighty(peaks, negligible)[0]) :].sum())
+
+
+def every_peak(
+    objective: Objective, starts: np.ndarray, known: Sequence[Peak], rng: np.random.Generator
+) -> list[Peak]:
+    """Climb from `starts`. With several peaks, go on until each weighty one is found repeatedly."""
+    target = objective.target
+    if target.size > MOST_PARAMETERS:
+        return []
+    peaks = find_peaks(objective, np.vstack([starts, *_in_components(objective, rng)]), known)
+    if sum(peak.settled for peak in peaks) < 2:
+        return peaks
+    for _ in range(_MOST_ROUNDS):
+        starts = scatter(target, WIDER_SEARCH * affordable_starts(target), 1, rng)
+        peaks = find_peaks(objective, np.vstack([starts, *_in_components(objective, rng)]), peaks)
+        modes, _ = weighty(peaks)
+        if len(modes) > _MOST_MODES or min(mode.hits for mode in modes) >= _ENOUGH_HITS:
+            break
+    return peaks
+
+
+def wider_search(
+    target: Target,
+    positions: np.ndarray,
+    known: Sequence[Peak],
+    rng: np.random.Generator,
+    workers: Workers,
+) -> list[Peak]:
+    """`every_peak` from more starts than a Markov fit affords. Some are among `positions`."""
+    starts = search_starts(target, positions, WIDER_SEARCH, rng)
+    return every_peak(Objective(target, DENSITY, workers), starts, known, rng)
+
+
+def search_problems(peaks: Sequence[Peak]) -> list[str]:
+    """What was found only once stands for what was not found at all (Good 1953)."""
+    modes, shares = weighty(peaks)
+    lucky = sum(share for mode, share in zip(modes, shares, strict=True) if mode.hits < 2)
+    if len(modes) <= _MOST_MODES and (
+        sum(peak.settled for peak in peaks) < 2 or lucky <= NEGLIGIBLE
+    ):
+        return []
+    return [
+        f"The search found {len(peaks)} modes and was still finding ones that matter, so others "
+        "are probably missing. If they are relabellings, order the site that is relabelled."
+    ]
+
+
+def _in_components(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
+    """The top of each component, if the density is a mixture."""
+    return [
+        Objective(part, DENSITY, objective.workers).climb(scatter(part, 1, 1, rng)).positions
+        for part in components(objective.target, rng)
+    ]
