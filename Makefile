@@ -2,7 +2,7 @@
 UV := $(or $(shell uv --version >/dev/null 2>&1 && echo uv),.uv/bin/uv)
 RUN := $(UV) run --frozen
 
-.PHONY: demo test lint bench setup
+.PHONY: demo test lint bench calibrate setup
 
 demo: setup
 	$(RUN) python -m models.demo
@@ -20,6 +20,12 @@ bench: setup
 	$(RUN) --group bench python -m benchmarks.nuts
 	$(RUN) --group bench python -m benchmarks.ready_made
 	$(RUN) --group bench python -m benchmarks.samplers
+	$(RUN) --group bench python -m benchmarks.evidence
+	$(RUN) --group bench python -m benchmarks.learning
+	$(RUN) --group bench python -m benchmarks.toolbox
+
+calibrate: setup
+	$(RUN) python -m benchmarks.calibration
 
 # Without bytecode every import takes up to four times as long.
 setup: $(filter .uv/%,$(UV))

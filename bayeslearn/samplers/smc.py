@@ -128,10 +128,10 @@ def _shape(
 ) -> Students:
     """Particles seldom find a narrow mode by themselves, so half of the jumps aim at the modes."""
     if modes is None or len(modes.shares) == 1:
-        return Students(np.ones(1), centre[None], factor[None])
+        return Students(np.ones(1), centre[None], factor[None], cauchy=0)
     shares = np.append(0.5, np.full(len(modes.shares), 0.5 / len(modes.shares)))
     factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
-    return Students(shares, np.vstack([centre, modes.centres]), factors)
+    return Students(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
 
 
 def _mix(

@@ -6,8 +6,6 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-_CAUCHY_SHARE = 0.1
-
 
 class Proposal(Protocol):
     """A normalised distribution over positions."""
@@ -21,12 +19,13 @@ class Proposal(Protocol):
 class Students:
     """Component k is `centres[k] + factors[k] @ t`, with probability `shares[k]`.
 
-    A few of the `t` are Cauchy. A tail that is never proposed would bias the weights unseen.
+    A share `cauchy` of the `t` are Cauchy, since a tail that is never proposed biases weights.
     """
 
     shares: np.ndarray
     centres: np.ndarray
     factors: np.ndarray
+    cauchy: float = 0.1
 
     @property
     def df(self) -> float:
@@ -35,7 +34,7 @@ class Students:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         t = rng.standard_normal((count, self.centres.shape[1]))
-        df = np.where(rng.random((count, 1)) < _CAUCHY_SHARE, 1.0, self.df)
+        df = np.where(rng.random((count, 1)) < self.cauchy, 1.0, self.df)
         t *= np.sqrt(df / rng.chisquare(df))
         chosen = rng.choice(len(self.shares), count, p=self.shares)
         for k, (centre, factor) in enumerate(zip(self.centres, self.factors, strict=True)):
@@ -55,7 +54,7 @@ class Students:
                 centres[k], factors[k] = moments(positions, own / own.sum())
         # A mode that these draws underrate must keep a chance to show its mass.
         shares = 0.9 * owned.sum(axis=1) / owned.sum() + 0.1 / len(owned)
-        return Students(shares, centres, factors)
+        return Students(shares, centres, factors, self.cauchy)
 
     def _log_components(self, positions: np.ndarray) -> np.ndarray:
         size = self.centres.shape[1]
@@ -67,8 +66,10 @@ class Students:
             constant += np.log(share) - size * np.log(df * np.pi) / 2
             return constant - (df + size) / 2 * np.log1p(squares / df)
 
-        both = np.logaddexp(standard(self.df, 1 - _CAUCHY_SHARE), standard(1, _CAUCHY_SHARE))
-        return both + (np.log(self.shares) - np.linalg.slogdet(self.factors)[1])[:, None]
+        log_t = standard(self.df, 1 - self.cauchy)
+        if self.cauchy:
+            log_t = np.logaddexp(log_t, standard(1, self.cauchy))
+        return log_t + (np.log(self.shares) - np.linalg.slogdet(self.factors)[1])[:, None]
 
 
 def matching(positions: np.ndarray) -> Students | None:

@@ -74,10 +74,14 @@ def two_modes(weight, gap, width=1.0):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("weight", "width"), [(0.5, 1.0), (0.05, 1.0), (0.7, 0.3)])
 def test_modes_that_matter_are_reported(weight, width, seed):
-    fit = quiet_fit(two_modes, {"weight": weight, "gap": 40.0, "width": width}, seed=seed)
+    fit = quiet_fit(
+        two_modes, {"weight": weight, "gap": 40.0, "width": width}, method="nuts", seed=seed
+    )
     assert f"{weight:.1%}" in fit.problems[0]
     assert "'x'" in fit.problems[0]
-    assert not fit.evidence().reliable
+    evidence = fit.evidence()
+    assert not evidence.reliable
+    assert abs(evidence.log) < 4 * evidence.se < 0.04
 
 
 def test_chains_that_agree_in_one_of_two_modes_are_reported():
@@ -108,7 +112,7 @@ def test_label_switching_is_reported():
         )
 
     y = np.random.default_rng(0).normal([-3, 3], 1, (30, 2)).ravel()
-    fit = quiet_fit(mixture, {"y": y}, chains=1, seed=0)
+    fit = quiet_fit(mixture, {"y": y}, method="nuts", chains=1, seed=0)
     assert "2 modes" in fit.problems[0]
     with pytest.raises(bl.ModelError, match="mixture"):
         fit.bic()

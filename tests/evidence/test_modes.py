@@ -1,0 +1,86 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import sample
+from scipy import special, stats
+
+import bayeslearn as bl
+from bayeslearn.inference.assembly import prepare
+from bayeslearn.inference.general import by_default
+from bayeslearn.inference.settings import Settings
+from bayeslearn.optimize import search
+from bayeslearn.runtime.threads import Workers
+from benchmarks import known_evidence
+from tests.monte_carlo import assert_evidence, assert_mean, quiet_fit
+
+
+def default_fit(program, seed=0):
+    with Workers() as workers:
+        job = prepare(program, None, Settings(seed=seed))
+        return by_default(job, np.random.default_rng(seed), workers)
+
+
+def test_switchable_labels_get_the_whole_evidence_and_equal_shares():
+    program, truth = known_evidence.three_labels()
+    fit = default_fit(program)
+    assert not fit.problems
+    assert "6 modes" in fit.notes[0]
+    assert_mean(fit.draws["means"] > 3, 1 / 3)
+    assert_evidence(fit.evidence(), truth, errors=4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_mode_in_8_dimensions_is_found_and_weighed(seed):
+    program, masses = known_evidence.two_modes(8, [0.5, 0.5], [-3, 4], [1, 0.2])
+    fit = default_fit(program, seed)
+    assert_mean(fit.draws["x"].mean(axis=-1) > 0, special.softmax(masses)[1])
+    assert_evidence(fit.evidence(), special.logsumexp(masses), errors=4)
+
+
+def test_a_narrow_mode_written_with_logaddexp_is_found_after_nuts():
+    def log_density(x):
+        wide, narrow = dist.Normal(-3, 1).log_prob(x).sum(), dist.Normal(4, 0.2).log_prob(x).sum()
+        return jnp.logaddexp(wide, narrow)
+
+    with pytest.warns(bl.FitWarning, match="2 modes"):
+        fit = bl.sample(log_density, np.zeros(8), method="nuts", seed=0)
+    for method in ("auto", "bridge"):
+        evidence = fit.evidence(method=method)
+        assert abs(evidence.log - np.log(2)) < 4 * evidence.se < 0.04
+
+
+def test_modes_that_no_proposal_fits_get_chains_of_their_own():
+    program, truth = known_evidence.modes_in_60()
+    _, masses = known_evidence.two_modes(1, [0.7, 0.3], [-6, 6], [0.3, 1])
+    fit = default_fit(program)
+    assert (fit.method, fit.problems) == ("nuts", [])
+    assert_mean(fit.draws["x"] > 0, special.softmax(masses)[1], truth_error=0.003)
+    assert_evidence(fit.evidence(), truth, errors=4)
+
+
+def signs(size):
+    def program():
+        a = sample("a", dist.Normal(0, 2).expand([size]))
+        sample("y", dist.Normal(a**2, 0.3), obs=np.full(size, 4.0))
+
+    a = np.linspace(-5, 5, 2001)
+    terms = stats.norm(0, 2).logpdf(a) + stats.norm(a**2, 0.3).logpdf(4)
+    return program, size * known_evidence.log_integral(terms, a)
+
+
+def test_the_evidence_counts_a_mode_that_the_fit_missed(monkeypatch):
+    program, truth = signs(1)
+    with monkeypatch.context() as patch:
+        patch.setattr("bayeslearn.optimize.starts.scatter", lambda _, n, *__: np.ones((n, 1)))
+        fit = bl.fit(program, method="nuts", seed=0)
+    with pytest.warns(bl.FitWarning, match="draws missed"):
+        assert_evidence(fit.evidence(), truth, errors=4)
+
+
+def test_many_modes_are_all_found_and_too_many_are_reported(monkeypatch):
+    program, truth = signs(5)
+    assert_evidence(default_fit(program).evidence(), truth, errors=4)
+    monkeypatch.setattr(search, "_MOST_MODES", 10)
+    assert default_fit(program).problems
+    assert "probably missing" in str(quiet_fit(program, method="importance", seed=0).problems)
