@@ -80,7 +80,7 @@ def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Worker
             target, steps, positions, options, settings.draws, rng, workers, progress
         )
     if not target.trace.discrete:
-        chains = Chains(run.records.positions, peaks, run)  # type: ignore[arg-type]
+        chains = Chains(run.records.positions, peaks, run)
         fit = markov.judged(job, "gibbs", chains, run.stats)
     else:
         fit = _judged_with_discrete(job, summed, run, peaks)
