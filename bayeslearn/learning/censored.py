@@ -10,6 +10,7 @@ from scipy import special
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.learning.expectation_maximisation import EM, announce, iterate
+from bayeslearn.montecarlo.conventions import require_same_order, unmasked
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -105,8 +106,10 @@ def censored_normal(
 
 def _read(x: Any, lower: Any, upper: Any) -> tuple[_Sample, np.ndarray]:
     """The sample, and its values with each censored one at its limit."""
+    for limits in (lower, upper):
+        require_same_order("limits", limits, x)
     try:
-        x = np.asarray(x, float)
+        x = np.asarray(unmasked(x), float)
         lower, upper = (np.broadcast_to(np.asarray(v, float), x.shape) for v in (lower, upper))
     except (TypeError, ValueError) as error:
         raise DataError(f"x must be numbers, with one limit or one for each ({error}).") from None

@@ -8,9 +8,11 @@ import numpy as np
 
 from bayeslearn.errors import DataError, ModelError, require_count
 from bayeslearn.learning.binding import Model, bind_several
-from bayeslearn.learning.estimates import Estimate, average, checked_seed, in_float64
+from bayeslearn.learning.estimates import Estimate, average
 from bayeslearn.learning.functions import length, regular
 from bayeslearn.learning.learners import Learner
+from bayeslearn.montecarlo.functions import in_float64
+from bayeslearn.runtime.seeds import choose_seed
 
 type Generate = Callable[[np.random.Generator, int], Any]
 type Truth = Callable[[Any], Any]
@@ -64,7 +66,7 @@ def approximation_estimation(
         points: The new rows over which each loss is averaged.
     """
     require_count("points", points, 100)
-    seed = checked_seed(seed)
+    seed = choose_seed(seed)
     rng = np.random.default_rng(seed)
     tables = [data, *(_generated(generate, rng, points) for _ in range(2))]
     learner, (train, large, test) = _bound(model, tables, response, seed)
@@ -100,7 +102,7 @@ def bias_variance(
     require_count("rows", rows, 1)
     require_count("repeats", repeats, 4 * _FITS_PER_BATCH)
     require_count("points", points, repeats)
-    seed = checked_seed(seed)
+    seed = choose_seed(seed)
     rng, batches = np.random.default_rng(seed), -(-repeats // _FITS_PER_BATCH)
     terms = np.empty((3, batches))
     for batch in range(batches):

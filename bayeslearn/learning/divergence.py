@@ -8,11 +8,17 @@ import numpy as np
 from scipy import special, stats
 
 from bayeslearn.errors import DataError, ModelError, require_count
-from bayeslearn.learning.estimates import Estimate, average, checked_seed, in_float64
+from bayeslearn.learning.estimates import Estimate, average
 from bayeslearn.learning.forecasts import is_discrete, log_density_of, method
+from bayeslearn.montecarlo.conventions import unmasked
+from bayeslearn.montecarlo.distributions import as_distribution
+from bayeslearn.montecarlo.estimation import WIDTH
+from bayeslearn.montecarlo.functions import Batched, user_code
+from bayeslearn.runtime.seeds import choose_seed
 
 type Integrand = Callable[[np.ndarray], np.ndarray]
 
+_DIRICHLET = type(stats.dirichlet([1, 1]))
 _LOGITS = np.linspace(-36, 36, 2**14 + 1)  # of the quadrature's levels, out to 2e-16
 _NEAR_UNDERFLOW = 600.0  # exp(-745) is 0
 _SUMMED = 2**18  # values on each side of a discrete distribution's median
@@ -46,7 +52,7 @@ def cross_entropy(p: Any, q: Any, *, draws: int = 100_000, seed: int | None = No
     log_q = _log_density(q)
     if not _is_array(p):
         return _expected(lambda x: -log_q(x), p, q, draws, seed)
-    sample = np.asarray(p, float)
+    sample = np.asarray(unmasked(p), float)
     if not sample.size or not np.isfinite(sample).all():
         raise DataError("The sample must have some values, all of them finite.")
     return Estimate(*average(_defined(-log_q(sample))))
@@ -69,25 +75,29 @@ def _probabilities(p: Any, q: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _log_density(distribution: Any) -> Integrand:
-    if isinstance(distribution, (stats.gaussian_kde, type(stats.dirichlet([1, 1])))):
-        return lambda x: distribution.logpdf(x.T)  # these two take points as columns
-    function = getattr(distribution, "log_prob", distribution)
-    if method(distribution, "logpdf", "logpmf"):
-        function = log_density_of(distribution)
-    if not callable(function):
+    if isinstance(distribution, stats.gaussian_kde):
+        return lambda x: distribution.logpdf(x.T)  # it takes points as columns
+    function: Integrand
+    if hasattr(distribution, "log_prob") or isinstance(distribution, _DIRICHLET):
+        function, shape = as_distribution(distribution).log_densities, _shape(distribution)
+    elif method(distribution, "logpdf", "logpmf"):
+        function, shape = log_density_of(distribution), None
+    elif callable(distribution):
+        return lambda x: Batched(distribution, x[0], name="q").scalars(x, width=WIDTH)
+    else:
         raise ModelError(f"A distribution or a log density is needed, not {distribution!r:.60}.")
 
     def log_density(x: np.ndarray) -> np.ndarray:
-        with in_float64(), np.errstate(all="ignore"):
-            values = np.asarray(function(x), float)
-        if values.size != len(x):
-            raise ModelError(
-                f"The log density at {len(x)} points has shape {values.shape}. p and q must each "
-                "be one distribution, of the same dimension."
-            )
-        return values.ravel()
+        with user_code():
+            if shape in (None, x.shape[1:]) and np.size(values := function(x)) == len(x):
+                return np.ravel(values)
+        raise ModelError("p and q must each be one distribution, of the same dimension.")
 
     return log_density
+
+
+def _shape(distribution: Any) -> tuple[int, ...]:
+    return distribution.shape() if hasattr(distribution, "log_prob") else distribution.alpha.shape
 
 
 def _discrete(distribution: Any) -> bool | None:
@@ -99,7 +109,7 @@ def _discrete(distribution: Any) -> bool | None:
 
 def _expected(integrand: Integrand, p: Any, q: Any, draws: int, seed: int | None) -> Estimate:
     require_count("draws", draws, 2)
-    seed = checked_seed(seed)
+    seed = choose_seed(seed)
     if _discrete(p) is None:
         raise ModelError("p must be a distribution that can be sampled, not a bare function.")
     if _discrete(q) not in (None, _discrete(p)):
@@ -178,14 +188,7 @@ def _sample(p: Any, draws: int, seed: int) -> np.ndarray:
     if isinstance(p, stats.gaussian_kde):
         points = p.resample(draws, rng)
         return points[0] if p.d == 1 else points.T
-    if hasattr(p, "rvs"):
-        return p.rvs(size=draws, random_state=rng)
-    if not hasattr(p, "log_prob"):
-        return p.sample(draws, rng=rng)
-    import jax  # loaded already, since p is NumPyro's
-
-    with in_float64():
-        return np.asarray(jax.jit(p.sample, static_argnums=1)(jax.random.key(seed), (draws,)))
+    return as_distribution(p).sample(rng, draws)
 
 
 def _defined(terms: np.ndarray) -> np.ndarray:

@@ -1,15 +1,12 @@
-"""A number with its standard error, and what every tool here does with seeds and functions."""
+"""A number with its standard error."""
 
 import math
-import sys
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from scipy import special
 
-from bayeslearn.errors import require_count
-from bayeslearn.inference.entry import choose_seed
+from bayeslearn.montecarlo.conventions import tails
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +16,15 @@ class Estimate:
     value: float
     se: float
     seed: int | None = None
+
+    @property
+    def relative_error(self) -> float:
+        """se / |value|, and infinite for an estimate of 0."""
+        return self.se / abs(self.value) if self.value else math.inf
+
+    def interval(self, prob: float = 0.95) -> np.ndarray:
+        """The value, give or take so many standard errors."""
+        return self.value + self.se * special.ndtri(tails(prob))
 
     def __float__(self) -> float:
         return self.value
@@ -40,14 +46,3 @@ def average(terms: np.ndarray, groups: np.ndarray | None = None) -> tuple[float,
     if len(sums) < 2:
         return mean, math.nan
     return mean, float(np.linalg.norm(sums)) / len(terms) / math.sqrt(1 - 1 / len(sums))
-
-
-def checked_seed(seed: int | None) -> int:
-    seed = choose_seed(seed)
-    require_count("seed", seed, 0)
-    return seed
-
-
-def in_float64() -> AbstractContextManager[Any]:
-    """For calling a user's function. One that uses JAX has loaded it, and others need not."""
-    return sys.modules["jax"].enable_x64(True) if "jax" in sys.modules else nullcontext()

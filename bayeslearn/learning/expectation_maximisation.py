@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from bayeslearn.errors import FitWarning, ModelError, require_count
-from bayeslearn.learning.estimates import in_float64
+from bayeslearn.montecarlo.functions import in_float64
+from bayeslearn.montecarlo.inspecting import watch_arrays, watch_generators
 
 _MOST_RECORDED = 100  # parameters in the history
 _ROUNDING = 1e-15
@@ -64,9 +66,14 @@ def em(
     Raises:
         ModelError: If the log likelihood falls, which no true EM step can make it do.
     """
+    watches = [
+        watch((expect, maximise, log_likelihood)) for watch in (watch_arrays, watch_generators)
+    ]
+    # Compiled steps would not see what they pass to each other in a global, or draw from NumPy.
+    has_state = cache(lambda: any(has_changed() for has_changed in watches))
+    step = _compiled_if_jax(lambda parameters: maximise(expect(parameters)), has_state)
     with in_float64():
-        step = _compiled_if_jax(lambda parameters: maximise(expect(parameters)))
-        run = iterate(step, _compiled_if_jax(log_likelihood), start, tolerance, steps)
+        run = iterate(step, _compiled_if_jax(log_likelihood, has_state), start, tolerance, steps)
     return announce(run)
 
 
@@ -154,7 +161,9 @@ def _places(shape: tuple[int, ...]) -> Iterator[str]:
         yield f"[{', '.join(map(str, place))}]" if place else ""
 
 
-def _compiled_if_jax(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _compiled_if_jax(
+    function: Callable[[Any], Any], has_state: Callable[[], bool]
+) -> Callable[[Any], Any]:
     """A function whose first result shows it to be JAX is compiled, and its results are NumPy."""
     if (jax := sys.modules.get("jax")) is None:
         return function
@@ -168,7 +177,7 @@ def _compiled_if_jax(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 chosen = jax.jit(function)
         else:
             try:
-                result = chosen(parameters)
+                result = (function if has_state() else chosen)(parameters)
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, TypeError):
                 result, chosen = function(parameters), function  # it mixes in NumPy or Python
         return jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array) else x, result)

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayeslearn.errors import DataError, ModelError, quoted, suggestion
-from bayeslearn.learning.estimates import in_float64
 from bayeslearn.learning.learners import Learner, Part
 from bayeslearn.learning.responses import Response
+from bayeslearn.montecarlo.conventions import require_same_order, unmasked
+from bayeslearn.montecarlo.functions import in_float64
 from bayeslearn.tables.frames import as_frame, column_named, is_missing
 
 
@@ -61,25 +62,15 @@ class FunctionLearner(Learner):
         return replace(self, y=y, table=_with(self.table, self.name, self.response.spelt(y)))
 
 
-def require_same_order(what: str, values: Any, table: Any) -> None:
-    """pandas would match these by label, so matching by position may pair the wrong rows."""
-    both = (values, table)
-    if all(isinstance(each, pd.Series | pd.DataFrame) for each in both):
-        ours, theirs = values.index, table.index
-        if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
-            raise DataError(
-                f"The {what} have the rows' index in another order. Reorder them, or give an "
-                "array to match by position."
-            )
-
-
 def regular(data: Any) -> Any:
     """A table as it is, or a mapping with NumPy arrays, which may have further axes."""
     if not isinstance(data, Mapping):
         if not hasattr(data, "columns"):
             as_frame(data)  # refuses
         return data
-    arrays = {name: np.asarray(values) for name, values in data.items() if np.ndim(values)}
+    arrays = {
+        name: np.asarray(unmasked(values)) for name, values in data.items() if np.ndim(values)
+    }
     # Only for its checks: the columns must have one length and one order.
     as_frame({n: data[n] if x.ndim == 1 else np.zeros(len(x)) for n, x in arrays.items()})
     wide = {n: x.astype(float) if x.dtype.kind == "f" else x for n, x in arrays.items()}

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from bayeslearn.errors import ModelError, quoted, suggestion
-from bayeslearn.learning.estimates import checked_seed
 from bayeslearn.learning.information import expected_information
 from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.program import description
@@ -22,6 +21,7 @@ from bayeslearn.program.target import Target, build_target
 from bayeslearn.results.labels import Labels
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.seeds import choose_seed
 
 
 class Local(NamedTuple):
@@ -62,6 +62,7 @@ class Likelihood:
             )
         target = build_target(program, bind_arguments(program, data, missing), choose_device(None))
         trace = target.trace
+        description.require_continuous(trace, "a likelihood's maximum, score or information")
         terms = [site.total for site in trace.having("observed", "factor") if site.total]
         entering = set(upstream(terms, stop={site.value for site in trace.having("latent")}))
         unused = [site.name for site in trace.having("latent") if site.value not in entering]
@@ -166,7 +167,7 @@ def fisher_information(
     """
     if kind not in ("expected", "observed"):
         raise ModelError(f"kind is 'expected' or 'observed', not {kind!r}.")
-    seed, likelihood = checked_seed(seed), Likelihood.of(program, data, missing)
+    seed, likelihood = choose_seed(seed), Likelihood.of(program, data, missing)
     here = likelihood.given(at, "at")
     inverse = here.to_position
     matrix = inverse.T @ likelihood.information(here, np.eye(likelihood.size), kind, seed) @ inverse

@@ -7,8 +7,8 @@ from numbers import Real
 import numpy as np
 
 from bayeslearn.errors import DataError, ModelError, quoted, suggestion
-from bayeslearn.learning.estimates import in_float64
 from bayeslearn.learning.forecasts import Forecast
+from bayeslearn.montecarlo.functions import in_float64
 
 type LossChoice = str | Callable[[np.ndarray, np.ndarray], np.ndarray]
 

@@ -9,14 +9,15 @@ import pandas as pd
 from scipy import special
 
 from bayeslearn.errors import FitWarning, ModelError, require_count
-from bayeslearn.learning.estimates import checked_seed
 from bayeslearn.learning.likelihood import Likelihood, Local
+from bayeslearn.montecarlo.conventions import tails
 from bayeslearn.optimize.modes import find_maximum
 from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
 from bayeslearn.optimize.objective import LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.arguments import Program
 from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.runtime.threads import Workers
 
 _INFORMATION = {"newton": "observed", "scoring": "expected"}
@@ -49,9 +50,7 @@ class MaximumLikelihood:
 
     def interval(self, prob: float = 0.95) -> pd.DataFrame:
         """Wald intervals: the estimate, give or take so many standard errors."""
-        if not 0 < prob < 1:
-            raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
-        reach = special.ndtri((1 + prob) / 2) * self.se
+        reach = special.ndtri(tails(prob)[1]) * self.se
         return pd.DataFrame({"lower": self.value - reach, "upper": self.value + reach})
 
     def __repr__(self) -> str:
@@ -86,7 +85,7 @@ def maximum_likelihood(
     if method not in _INFORMATION:
         raise ModelError(f"method is 'newton' or 'scoring', not {method!r}.")
     require_count("steps", steps, 1)
-    seed, likelihood = checked_seed(seed), Likelihood.of(program, data, missing)
+    seed, likelihood = choose_seed(seed), Likelihood.of(program, data, missing)
     if likelihood.size > MOST_PARAMETERS:
         raise ModelError(
             f"The program has {likelihood.size} parameters, and the limit is {MOST_PARAMETERS}."

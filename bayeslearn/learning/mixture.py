@@ -9,9 +9,10 @@ import numpy as np
 from scipy.cluster import vq
 
 from bayeslearn.errors import DataError, require_count
-from bayeslearn.learning.estimates import checked_seed
 from bayeslearn.learning.expectation_maximisation import EM, announce, iterate
+from bayeslearn.montecarlo.conventions import unmasked
 from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.seeds import choose_seed
 
 _TRIAL_STEPS = 30
 _FINALISTS = 3
@@ -33,16 +34,20 @@ class GaussianMixture(EM):
         weights, means, covariances: The parts of `value`. For a one-dimensional sample each is
             shaped (k,), and the last holds variances.
         responsibilities: The probability of each component at each fitted row, (n, k).
+        names: The columns, if the sample was a table.
     """
 
     weights: np.ndarray
     means: np.ndarray
     covariances: np.ndarray
     responsibilities: np.ndarray
+    names: tuple[Any, ...]
     seed: int
 
     def logpdf(self, x: Any) -> np.ndarray:
-        """The log density at each row."""
+        """The log density at each row. A table's columns are matched by name."""
+        if self.names and set(self.names) <= set(getattr(x, "columns", ())):
+            x = x[list(self.names)]
         columns, size = _columns(x), self.value.means.shape[1]
         if len(columns) != size:
             raise DataError(f"The mixture has {size} columns, and these rows {len(columns)}.")
@@ -78,7 +83,7 @@ def gaussian_mixture(
     """
     require_count("components", components, 1)
     require_count("starts", starts, 1)
-    seed, columns = checked_seed(seed), _columns(x)
+    seed, columns = choose_seed(seed), _columns(x)
     problem, rng = _Problem(columns, components), np.random.default_rng(seed)
     trials, finals = [], list[EM]()
     for number in range(starts if components > 1 else 1):
@@ -104,6 +109,7 @@ def gaussian_mixture(
             means=means,
             covariances=covariances,
             responsibilities=_weigh(columns, value)[1].T,
+            names=tuple(getattr(x, "columns", ())),
             seed=seed,
         )
     )
@@ -187,7 +193,7 @@ def _ordered(mixture: Mixture) -> Mixture:
 
 def _columns(x: Any) -> np.ndarray:
     try:
-        values = np.asarray(x, float)
+        values = np.asarray(unmasked(x), float)
     except (TypeError, ValueError) as error:
         raise DataError(f"The sample must be numbers ({error}).") from None
     if values.ndim not in (1, 2) or not values.size:

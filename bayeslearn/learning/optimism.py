@@ -8,13 +8,14 @@ import numpy as np
 
 from bayeslearn.errors import ModelError, require_count
 from bayeslearn.learning.binding import Model, bind
-from bayeslearn.learning.estimates import Estimate, average, checked_seed
+from bayeslearn.learning.estimates import Estimate, average
 from bayeslearn.learning.forecasts import require_probabilities
 from bayeslearn.learning.learners import Learner, index_of
 from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.regressions import RegressionLearner
 from bayeslearn.learning.risk import Risk, scored
 from bayeslearn.models.priors import require_number
+from bayeslearn.runtime.seeds import choose_seed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,7 +52,7 @@ def in_sample_risk(
 
     The other options are those of `cross_validate`.
     """
-    chosen, seed = Loss(loss, level), checked_seed(seed)
+    chosen, seed = Loss(loss, level), choose_seed(seed)
     require_count("repeats", repeats, 2)
     learner = bind(model, data, response, missing, seed)
     if learner.y.dtype == object:

@@ -9,7 +9,16 @@ import pandas as pd
 
 from bayeslearn.conjugate.mixtures import InBlocks
 from bayeslearn.errors import DataError, ModelError, quoted
-from bayeslearn.learning.forecasts import Chance, Chances, Forecast, Law, Simulated, Students
+from bayeslearn.learning.forecasts import (
+    Chance,
+    Chances,
+    Forecast,
+    Law,
+    Simulated,
+    Students,
+    is_discrete,
+)
+from bayeslearn.montecarlo.conventions import unmasked
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.tables.coding import finite
 from bayeslearn.tables.frames import holds_labels, is_missing
@@ -58,7 +67,9 @@ class Response:
             return Simulated(mean, output)
         if hasattr(output, "logpdf") or hasattr(output, "logpmf"):
             mean = _per_row(output.mean(), rows)
-            return Chance(mean) if self.binary else Law(mean, output)
+            # Counts may happen to be all 0 or 1, and are still scored by their own law.
+            is_coin = is_discrete(output) and np.all(np.isin(output.support(), (0, 1)))
+            return Chance(mean) if self.binary and is_coin else Law(mean, output)
         if np.ndim(output) == 2 and len(output) == rows and np.shape(output)[1] > 1:
             return self._chances(output, train)
         values = _per_row(output, rows)
@@ -99,7 +110,7 @@ class Response:
 
 
 def _per_row(output: Any, rows: int) -> np.ndarray:
-    values = np.asarray(output)
+    values = np.asarray(unmasked(output))
     if output is None or callable(output) or hasattr(output, "predict"):
         raise ModelError(f"Predictions were expected, not {output!r:.60}.")
     if values.ndim == 0:

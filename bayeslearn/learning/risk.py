@@ -11,11 +11,13 @@ import pandas as pd
 
 from bayeslearn.errors import DataError, quoted
 from bayeslearn.learning.binding import Model, bind, bind_several
-from bayeslearn.learning.estimates import Estimate, average, checked_seed
-from bayeslearn.learning.functions import length, regular, require_same_order
+from bayeslearn.learning.estimates import Estimate, average
+from bayeslearn.learning.functions import length, regular
 from bayeslearn.learning.learners import Learner, Part, index_of
 from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.responses import Response
+from bayeslearn.montecarlo.conventions import require_same_order, unmasked
+from bayeslearn.runtime.seeds import choose_seed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,7 +51,7 @@ def mean_loss(
     if np.ndim(y) != 1 or not len(y):
         raise DataError(f"y must be one column with some rows, not of shape {np.shape(y)}.")
     require_same_order("predictions", predictions, y)
-    column = y if isinstance(y, pd.Series) else pd.Series(np.asarray(y))
+    column = y if isinstance(y, pd.Series) else pd.Series(np.asarray(unmasked(y)))
     response, rows = Response.of(column.reset_index(drop=True).rename("y")), np.arange(len(y))
     parts = [Part(rows, response.forecast(predictions, rows, len(rows)))]
     return Risk(**scored(response.y, rows, parts, chosen, column.index))
@@ -66,7 +68,7 @@ def training_loss(
     seed: int | None = None,
 ) -> Risk:
     """The mean loss on the rows that were fitted. The options are those of `cross_validate`."""
-    chosen, seed = Loss(loss, level), checked_seed(seed)
+    chosen, seed = Loss(loss, level), choose_seed(seed)
     learner = bind(model, data, response, missing, seed)
     rows = np.arange(len(learner.y))
     return _risk(learner, rows, rows, chosen, index_of(data, learner.positions), seed)
@@ -84,7 +86,7 @@ def test_loss(
     seed: int | None = None,
 ) -> Risk:
     """The mean loss on `test` of a fit to `train`. The options are those of `cross_validate`."""
-    chosen, seed = Loss(loss, level), checked_seed(seed)
+    chosen, seed = Loss(loss, level), choose_seed(seed)
     learner, (fitted, new) = bind_several(model, [train, test], response, missing, seed)
     index = index_of(test, learner.positions[new] - length(regular(train)))
     return _risk(learner, fitted, new, chosen, index, seed)

@@ -8,11 +8,12 @@ import pandas as pd
 
 from bayeslearn.errors import DataError, ModelError, require_count
 from bayeslearn.learning.binding import Model, bind
-from bayeslearn.learning.estimates import checked_seed
-from bayeslearn.learning.functions import length, regular, require_same_order
+from bayeslearn.learning.functions import length, regular
 from bayeslearn.learning.learners import index_of
 from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.risk import Risk, scored
+from bayeslearn.montecarlo.conventions import require_same_order
+from bayeslearn.runtime.seeds import choose_seed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,7 +54,7 @@ def cross_validate(
         missing: "raise", or "drop" to leave out incomplete rows.
         seed: The same seed gives the same folds. None picks one and records it.
     """
-    chosen, seed = Loss(loss, level), checked_seed(seed)
+    chosen, seed = Loss(loss, level), choose_seed(seed)
     learner = bind(model, data, response, missing, seed)
     rows, index = np.arange(len(learner.y)), index_of(data, learner.positions)
     groups = None

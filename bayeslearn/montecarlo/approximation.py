@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, announced, box, numbers, seeded
+from bayeslearn.montecarlo.conventions import Result, announced, box, numbers
 from bayeslearn.montecarlo.distributions import as_distribution
 from bayeslearn.montecarlo.functions import Batched
+from bayeslearn.runtime.seeds import seeded
 
 type Slopes = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From a point, the half-widths of any differences and a block of noise, to a gradient a row."""

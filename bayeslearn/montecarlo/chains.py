@@ -9,15 +9,20 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from bayeslearn.errors import DataError, ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, announced, numbers, seeded
+from bayeslearn.montecarlo.conventions import Result, announced, in_order, labels_of, numbers
 from bayeslearn.montecarlo.estimation import Estimate
 from bayeslearn.montecarlo.stationary import stationary_law
+from bayeslearn.runtime.seeds import seeded
 
 if TYPE_CHECKING:
     from bayeslearn.montecarlo.paths import Walker
 
 _SUM_TOLERANCE = 1e-6  # lets float32 rows pass
 _MOST_CYCLE_STEPS = 10**8
+_MISSED_CYCLES = (
+    "The cycles miss rare ones that matter, so the estimate and its error cannot be trusted. "
+    "Raise size=, or take stationary() @ reward."
+)
 
 
 class Path(np.ndarray):
@@ -60,7 +65,8 @@ class Cycles(Result):
 class MarkovChain:
     """A chain on states 0 to n-1 that moves from i to j with probability `P[i, j]`.
 
-    `P` is a nested list, an array or a SciPy sparse matrix.
+    `P` is a nested list, an array, a SciPy sparse matrix or a DataFrame. A DataFrame's states are
+    in the order of its rows, and its columns and any Series are matched to them by label.
     """
 
     def __init__(self, P: Any) -> None:
@@ -74,7 +80,7 @@ class MarkovChain:
             )
         self._matrix = _normalised(matrix)
         self.size: int = matrix.shape[0]
-        self._dangling = np.zeros(self.size, bool)
+        self._dangling, self._labels = np.zeros(self.size, bool), labels_of(P)
 
     @classmethod
     def from_links(cls, links: Any) -> "MarkovChain":
@@ -85,7 +91,7 @@ class MarkovChain:
         weights = _weights("links", links)
         dangling = weights.sum(axis=1) == 0
         chain = cls(_normalised(_weights("links", weights + sparse.diags_array(1.0 * dangling))))
-        chain._dangling = dangling
+        chain._dangling, chain._labels = dangling, labels_of(links)
         return chain
 
     def __repr__(self) -> str:
@@ -165,7 +171,7 @@ class MarkovChain:
         """
         seed, rng = seeded(seed)
         require_count("size", size, 2)
-        rewards = numbers("reward", reward)
+        rewards = self._per_state("reward", reward)
         if rewards.shape != (self.size,) or not 0 <= discount <= 1:
             raise ModelError(f"reward needs {self.size} numbers, and discount one from 0 to 1.")
         start = self._regeneration(start, size)
@@ -188,7 +194,16 @@ class MarkovChain:
         value, size = cycles.rewards.sum() / cycles.lengths.sum(), len(cycles.lengths)
         residuals = cycles.rewards - value * cycles.lengths
         se = residuals.std(ddof=1) / cycles.lengths.mean() / np.sqrt(size)
-        return Estimate(value, se, size, "regenerative", "size was reached", cycles.seed)
+        # Cycles that are rare but long or rich may not have come up. The stationary law knows.
+        law, start = self._stationary, options.get("start")
+        gaps = [cycles.lengths * (law.max() if start is None else law[start]) - 1]
+        if options.get("discount", 1) == 1:
+            rewards = self._per_state("reward", reward)
+            exact = law @ rewards * cycles.lengths
+            gaps.append((cycles.rewards - exact) / (law @ np.abs(rewards) or 1))
+        is_off = any(abs(gap.mean()) > 5 * gap.std() / np.sqrt(size) + 1e-6 for gap in gaps)
+        problems = announced([_MISSED_CYCLES] * is_off)
+        return Estimate(value, se, size, "regenerative", "size was reached", cycles.seed, problems)
 
     @cached_property
     def _walker(self) -> "Walker":
@@ -240,19 +255,28 @@ class MarkovChain:
             raise ModelError(f"The states are 0 to {self.size - 1}, so there is no state {state}.")
         return int(state)
 
+    def _per_state(self, name: str, given: Any) -> np.ndarray:
+        if (
+            self._labels is None
+            and hasattr(given, "iloc")
+            and set(given.index) == {*range(self.size)}
+        ):
+            given = given.sort_index()  # its index numbers the states
+        return numbers(name, in_order(given, self._labels))
+
     def _law(self, given: Any) -> np.ndarray:
         if given is None:
             return np.full(self.size, 1 / self.size)
         if not np.ndim(given):
             return 1.0 * (np.arange(self.size) == self._state(given))
-        law = numbers("A law", given)
+        law = self._per_state("A law", given)
         if law.shape != (self.size,) or law.min() < 0 or abs(law.sum() - 1) > _SUM_TOLERANCE:
             raise DataError(f"A law is {self.size} probabilities that sum to 1, not {law}.")
         return law / law.sum()
 
 
 def _weights(name: str, given: Any) -> sparse.csr_array:
-    table = given if sparse.issparse(given) else numbers(name, given)
+    table = given if sparse.issparse(given) else numbers(name, in_order(given, labels_of(given)))
     if table.ndim != 2 or table.shape[0] != table.shape[1] or not table.shape[0]:
         raise ModelError(f"{name} must be a square matrix, not of shape {table.shape}.")
     matrix = sparse.csr_array(table, dtype=float, copy=True)

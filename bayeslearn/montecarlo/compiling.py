@@ -1,5 +1,6 @@
-"""Compiles a user's JAX function for blocks of rows. It is traced afresh, so it is never stale."""
+"""Compiles a user's JAX function for blocks of rows. The code is never stale."""
 
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -8,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayeslearn.errors import ModelError
+from bayeslearn.montecarlo.inspecting import fingerprint, watch_generators
 from bayeslearn.program.function import Code, Data, Function
 from bayeslearn.program.graph import capture
 from bayeslearn.runtime.compilation import compiled
@@ -19,33 +22,60 @@ _VALUES_PER_CALL = 2**22
 _SERIAL_WORK = 2**18  # below this, handing work to other cores costs more than it saves
 _RETRACES_OF_NEW_CODE, _RETRACES_OF_NEW_DATA = 12, 2
 _REMEMBERED = 128
-_UNTRACEABLE = (TypeError, ValueError, IndexError, AttributeError, NotImplementedError)
+_UNTRACEABLE = (
+    TypeError,
+    ValueError,
+    IndexError,
+    ArithmeticError,
+    AttributeError,
+    NotImplementedError,
+)
 
-# The last trace of each piece of source that proved to be pure JAX. It only saves checks.
-_last_traces: dict[Hashable, Function] = {}
+# For each piece of source that proved to be pure JAX: its last trace, and all that went into it.
+_last_traces: dict[Hashable, tuple[Function, Hashable]] = {}
 
 
 def compile_rows(function: Callable[..., Any], examples: Sequence[Any]) -> Rows | None:
     """None for a function that uses no JAX, cannot be traced, or draws noise outside JAX."""
-    source = getattr(function, "__code__", None)
-    last = _last_traces.get(source)
+    source = getattr(inspect.unwrap(function), "__code__", None)
+    kinds = tuple((example.shape, example.dtype) for example in map(np.asarray, examples))
+    inputs = (fingerprint(function), kinds, choose_device(None))
+    traced, last_inputs = _last_traces.get(source, (None, None))
+    if inputs != last_inputs:
+        traced = _pure_trace(function, examples, traced)
+    if traced is None:
+        return None
+    if len(_last_traces) >= _REMEMBERED:
+        _last_traces.clear()
+    if source is not None:
+        _last_traces[source] = traced, inputs
+    return partial(_evaluate, traced)
+
+
+def _pure_trace(
+    function: Callable[..., Any], examples: Sequence[Any], last: Function | None
+) -> Function | None:
+    """A trace would freeze what the function draws or counts in Python, so traces must agree."""
+    has_drawn = watch_generators(function)
     if last is None and not _uses_jax(function, examples):
         return None
     try:
         traced = _trace(function, examples)
+    except jax.errors.UnexpectedTracerError as error:
+        raise ModelError(
+            "A JAX function may not keep values between calls, as by splitting a global key. "
+            "Take the noise as an argument, such as z in f(x, z) with noise=."
+        ) from error
     except _UNTRACEABLE:  # such as a Python `if` on a value. A true error recurs in the plain call.
         return None
-    if last is None or not _identical(traced, last):
-        # A trace would freeze whatever the function draws from NumPy, so traces must agree.
-        known = last is not None and last.code == traced.code
-        repeats = _RETRACES_OF_NEW_DATA if known else _RETRACES_OF_NEW_CODE
-        if not all(_identical(traced, _trace(function, examples)) for _ in range(repeats)):
-            return None
-        if len(_last_traces) >= _REMEMBERED:
-            _last_traces.clear()
-        if source is not None:
-            _last_traces[source] = traced
-    return partial(_evaluate, traced)
+    if has_drawn():
+        return None
+    if last is not None and _identical(traced, last):
+        return last
+    known = last is not None and last.code == traced.code
+    repeats = _RETRACES_OF_NEW_DATA if known else _RETRACES_OF_NEW_CODE
+    is_pure = all(_identical(traced, _trace(function, examples)) for _ in range(repeats))
+    return traced if is_pure else None
 
 
 def _uses_jax(function: Callable[..., Any], examples: Sequence[Any]) -> bool:
@@ -58,6 +88,8 @@ def _uses_jax(function: Callable[..., Any], examples: Sequence[Any]) -> bool:
         return bool(jax.make_jaxpr(call)().eqns)
     except (AttributeError, jax.errors.JAXTypeError):  # `x.at` needs a JAX array
         return True
+    except (ValueError, ArithmeticError):  # it may only be undefined at this point
+        return False
 
 
 def _trace(function: Callable[..., Any], examples: Sequence[Any]) -> Function:

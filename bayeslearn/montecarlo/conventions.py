@@ -1,6 +1,5 @@
-"""What every tool shares: seeds, printed results and the checks of common arguments."""
+"""What every tool shares: printed results and the checks of common arguments."""
 
-import secrets
 import warnings
 from collections.abc import Sequence
 from dataclasses import fields
@@ -8,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayeslearn.errors import DataError, FitWarning, ModelError, quoted, require_count, suggestion
+from bayeslearn.errors import DataError, FitWarning, ModelError, quoted, suggestion
+
+_BOUNDS = "bounds is a (low, high) pair, or a list with such a pair for each variable."
 
 
 class Result:
@@ -28,13 +29,6 @@ def _brief(value: Any) -> str:
     return "" if value is None or value == () else repr(value)
 
 
-def seeded(seed: int | None) -> tuple[int, np.random.Generator]:
-    """The seed to record, picked here if there is none, and its generator."""
-    seed = secrets.randbits(32) if seed is None else seed
-    require_count("seed", seed, 0)
-    return int(seed), np.random.default_rng(seed)
-
-
 def announced(problems: Sequence[str]) -> tuple[str, ...]:
     """Reasons not to trust a result, which are also given as a warning."""
     if problems:
@@ -42,11 +36,39 @@ def announced(problems: Sequence[str]) -> tuple[str, ...]:
     return tuple(problems)
 
 
-def tails(level: float) -> np.ndarray:
+def tails(prob: float) -> np.ndarray:
     """The probabilities at the ends of a central interval."""
-    if not 0 < level < 1:
-        raise ModelError(f"level is between 0 and 1, such as 0.95, not {level!r}.")
-    return np.array([1 - level, 1 + level]) / 2
+    if not 0 < prob < 1:
+        raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
+    return np.array([1 - prob, 1 + prob]) / 2
+
+
+def labels_of(values: Any) -> Any:
+    """The index of a Series or DataFrame, and None for anything else."""
+    return values.index if hasattr(values, "iloc") else None
+
+
+def require_same_order(what: str, values: Any, table: Any) -> None:
+    """pandas would match these by label, so matching by position may pair the wrong rows."""
+    if _is_shuffled(labels_of(values), labels_of(table)):
+        raise DataError(
+            f"The {what} have the rows' index in another order. Reorder them, or give an "
+            "array to match by position."
+        )
+
+
+def in_order(values: Any, labels: Any) -> Any:
+    """A Series, or a square DataFrame, with each axis that has these labels put in their order."""
+    for axis, own in enumerate(values.axes if hasattr(values, "iloc") else ()):
+        if _is_shuffled(own, labels):
+            values = values.reindex(labels, axis=axis)
+    return values
+
+
+def _is_shuffled(own: Any, labels: Any) -> bool:
+    if own is None or labels is None or len(own) != len(labels):
+        return False
+    return not own.equals(labels) and bool(own.isin(labels).all())
 
 
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
@@ -55,10 +77,15 @@ def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise ModelError(f"{name} is one of {quoted(choices)}, not {value!r}.{hint}")
 
 
+def unmasked(values: Any) -> Any:
+    """With NaN for masked values, whose mask NumPy's conversions would drop."""
+    return values.astype(float).filled(np.nan) if np.ma.is_masked(values) else values
+
+
 def numbers(name: str, values: Any) -> np.ndarray:
     """A float64 copy of an argument, which must be finite."""
     try:
-        array = np.array(values, float)
+        array = np.array(unmasked(values), float)
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} must be an array of numbers: {error}") from error
     if not array.size or not np.isfinite(array).all():
@@ -73,7 +100,9 @@ def box(bounds: Any) -> tuple[np.ndarray, np.ndarray]:
     try:
         low, high = np.moveaxis(np.array(bounds, float), -1, 0)
     except (TypeError, ValueError) as error:
-        raise ModelError("bounds is a (low, high) pair, or a list with one a variable.") from error
+        raise ModelError(_BOUNDS) from error
     if not low.size or not np.all(low <= high):
         raise ModelError(f"Each pair of bounds is two numbers, the lower first, not {bounds!r}.")
+    if low.shape == (2,) and np.sum(low == high) >= (1 if isinstance(bounds, tuple) else 2):
+        raise ModelError(f"{_BOUNDS} {bounds!r} looks like the lows and then the highs.")
     return np.asarray(low), np.asarray(high)

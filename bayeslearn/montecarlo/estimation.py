@@ -14,11 +14,11 @@ from bayeslearn.montecarlo.conventions import (
     box,
     numbers,
     require_choice,
-    seeded,
     tails,
 )
 from bayeslearn.montecarlo.distributions import Distribution, as_distribution
 from bayeslearn.montecarlo.functions import Batched
+from bayeslearn.runtime.seeds import seeded
 from bayeslearn.samplers.weights import effective_size, pareto_k
 
 type Columns = Callable[[np.ndarray], np.ndarray]
@@ -55,14 +55,17 @@ class Estimate(Result):
     degrees_of_freedom: float = field(default=np.inf, repr=False)
     is_proportion: bool = field(default=False, repr=False)
 
+    def __float__(self) -> float:
+        return float(self.value)
+
     @property
     def relative_error(self) -> float:
         """se / |value|, and infinite for an estimate of 0."""
         return self.se / abs(self.value) if self.value else np.inf
 
-    def interval(self, level: float = 0.95) -> np.ndarray:
+    def interval(self, prob: float = 0.95) -> np.ndarray:
         """Student's interval, or for a proportion Clopper and Pearson's, which holds at 0 hits."""
-        ends = tails(level)
+        ends = tails(prob)
         if not self.is_proportion:
             return self.value + self.se * special.stdtrit(self.degrees_of_freedom, ends)
         hits = round(self.value * self.size)
@@ -101,7 +104,7 @@ def estimate(
     if proposal is None:
         return average(columns, target, method, size, relative_error, seed, rng)
     source = as_distribution(proposal)
-    _require_cover(columns, target, source, rng)
+    _require_cover(columns, target.sample(rng, 4 * WIDTH), source)
     columns = weighted(columns, target.log_densities, source)
     return average(columns, source, method, size, relative_error, seed, rng)
 
@@ -116,7 +119,7 @@ def integrate(
     relative_error: float | None = None,
     seed: int | None = None,
 ) -> Estimate:
-    """The integral of `f` over a box, over the support of `proposal`, or where the two meet.
+    """The integral of `f` over a box, or without one over the support of `proposal`.
 
     Points are uniform on the box unless there is a proposal. Without one, `method` is "sobol" by
     default. The other arguments are those of `estimate`.
@@ -131,7 +134,12 @@ def integrate(
         inside = ((low <= draws) & (draws <= high)).reshape(len(draws), -1).all(axis=1)
         return np.where(inside, 0.0, -np.inf)
 
-    columns = weighted(_columns(f, None, None, source.example()), log_indicator, source)
+    columns = _columns(f, None, None, example := source.example())
+    if bounds is not None and proposal is not None:
+        if low.size not in (1, example.size):
+            raise ModelError(f"There are {low.size} bounds for draws of shape {example.shape}.")
+        _require_cover(columns, _throughout(low, high, example.shape, rng), source)
+    columns = weighted(columns, log_indicator, source)
     method = method or ("sobol" if proposal is None else "crude")
     return average(columns, source, method, size, relative_error, seed, rng)
 
@@ -181,14 +189,20 @@ def average(
             reason = "size was reached"
             break
         shortfall = se / abs(value) / relative_error if value else np.inf
-        if shortfall <= 1 and tally.hits >= _FEWEST_HITS:
+        # Values that have hardly varied yet say nothing of their variance.
+        is_varied = tally.departures >= _FEWEST_HITS or goal >= size
+        if shortfall <= 1 and tally.hits >= _FEWEST_HITS and is_varied:
             reason = "relative_error was met"
             break
         if goal >= size:
             reason = "size was reached"
             problems = [f"{points.count:,} points did not reach the relative error asked for."]
             break
-        growth = 2 if method == "sobol" else np.clip(1.1 * min(shortfall, 4) ** 2, 1.25, 8)
+        growth = (
+            2
+            if method == "sobol" or not is_varied
+            else np.clip(1.1 * min(shortfall, 4) ** 2, 1.25, 8)
+        )
         goal = min(int(growth * points.count), size)
     is_proportion = method == "crude" and tally.is_binary
     found = announced([*problems, *tally.problems()])
@@ -235,6 +249,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.hits, self.is_binary, self._rows = 0, True, 0
+        self.departures, self._usual = 0, 0.0  # values that are not the first block's median
         self._mean: Any = 0.0
         self._products: Any = 0.0
         self._unit: Any = 0.0  # of each column, so that squares neither overflow nor vanish
@@ -245,6 +260,9 @@ class _Tally:
         block = np.mean(twins, axis=0)
         values = block[:, 0]
         self.hits += sum(int(np.count_nonzero(twin[:, 0])) for twin in twins)
+        if not self._rows:
+            self._usual = np.median(twins[0][:, 0])
+        self.departures += sum(int(np.sum(twin[:, 0] != self._usual)) for twin in twins)
         self.is_binary &= block.shape[1] == 1 and bool(np.all((values == 0) | (values == 1)))
         if self._rows < 2**18:
             self._early.append(values)
@@ -276,6 +294,11 @@ class _Tally:
             return [
                 f"Only {self.hits} of {self._rows:,} values were not 0, too few for a standard "
                 "error. Use more points, a proposal, or rare_event."
+            ]
+        if 0 < self.departures < min(_FEWEST_HITS, self._rows / 100) and not self.is_binary:
+            return [
+                f"Only {self.departures} of {self._rows:,} values were not {self._usual:.6g}, too "
+                "few for a standard error. Use more points, or a proposal."
             ]
         early = np.concatenate(self._early)
         distances = np.abs(early - np.median(early))
@@ -323,17 +346,25 @@ def _finite(columns: Columns, draws: np.ndarray) -> np.ndarray:
     return values
 
 
-def _require_cover(
-    columns: Columns, target: Distribution, source: Distribution, rng: np.random.Generator
-) -> None:
-    draws = target.sample(rng, 4 * WIDTH)
+def _throughout(
+    low: np.ndarray, high: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """Points all over a box. Along an infinite side they lie at distances of many sizes."""
+    shares = rng.random((4 * WIDTH, *shape))
+    reach = rng.standard_cauchy(shares.shape) * 10 ** rng.uniform(-2, 2, shares.shape)
+    with np.errstate(invalid="ignore"):
+        places = [low + shares * (high - low), low + np.abs(reach), high - np.abs(reach)]
+        return np.select([np.isfinite(place) for place in places], places, reach)
+
+
+def _require_cover(columns: Columns, draws: np.ndarray, source: Distribution) -> None:
     if np.shape(source.example()) != draws.shape[1:]:
         raise ModelError(
             f"The proposal's draws have shape {np.shape(source.example())}, and the "
             f"distribution's {draws.shape[1:]}."
         )
     missed = draws[source.log_densities(draws) == -np.inf]
-    if len(missed) and np.any(matters := columns(missed).any(axis=1)):
+    if len(missed) and np.any(matters := (np.abs(columns(missed)) > 0).any(axis=1)):
         raise ModelError(
             f"The proposal never draws {missed[matters][0]}, where f or a control is not 0, so "
             "the estimate would be biased. Choose one with a wider support."

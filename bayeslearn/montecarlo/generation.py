@@ -8,9 +8,10 @@ import numpy as np
 from scipy import fft
 
 from bayeslearn.errors import DataError, ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, box, numbers, seeded
+from bayeslearn.montecarlo.conventions import Result, box, in_order, labels_of, numbers
 from bayeslearn.montecarlo.distributions import as_distribution, covariance_root
 from bayeslearn.montecarlo.functions import Batched
+from bayeslearn.runtime.seeds import seeded
 
 _WIDTH = 4096
 _MOST_PROPOSALS = 10**9
@@ -53,7 +54,7 @@ def inverse_transform(
     """Draws from a `quantile` function, from a `cdf` alone, or from a table of `probabilities`.
 
     A cdf may have jumps and flat stretches, and is only called within `bounds`. The table's draws
-    are `values`, or 0, 1, 2 and so on.
+    are `values`, or else a Series' index, or 0, 1, 2 and so on.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
@@ -120,6 +121,8 @@ def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = 
     """Normal vectors, by Cholesky. The covariance may be singular."""
     seed, rng = seeded(seed)
     require_count("size", size, 1)
+    names = labels_of(mean if hasattr(mean, "iloc") else covariance)
+    covariance = in_order(covariance, names)
     mean, covariance = numbers("mean", mean), numbers("covariance", covariance)
     if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
         raise DataError(
@@ -196,6 +199,8 @@ def _looked_up(probabilities: Any, values: Any, uniforms: np.ndarray) -> np.ndar
             f"probabilities is a vector with no negative entry that sums to 1. This one has shape "
             f"{chances.shape}, least entry {chances.min():.6g} and sum {chances.sum():.9g}."
         )
+    labels = labels_of(probabilities)
+    values = labels if values is None else in_order(values, labels)
     values = np.arange(len(chances)) if values is None else np.asarray(values)
     if len(values) != len(chances):
         raise DataError(f"There are {len(values)} values for {len(chances)} probabilities.")

@@ -9,8 +9,16 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.errors import DataError, ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, announced, require_choice, seeded, tails
-from bayeslearn.montecarlo.functions import Batched, user_code, vectorized
+from bayeslearn.montecarlo.conventions import (
+    Result,
+    announced,
+    labels_of,
+    require_choice,
+    require_same_order,
+    tails,
+)
+from bayeslearn.montecarlo.functions import Batched, agree, user_code, vectorized
+from bayeslearn.runtime.seeds import seeded
 
 type Rows = Sequence[np.ndarray]
 """For each sample, row numbers shaped (resample, row)."""
@@ -19,6 +27,7 @@ _INTERVALS = ("bca", "percentile", "normal")
 _VALUES_PER_BLOCK = 2**16  # stays in the cache
 _JACKKNIFE_GROUPS = 1000
 _MOST_UNDEFINED = 0.05
+_TRIAL_RESAMPLES = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,10 +50,10 @@ class Bootstrap(Result):
     replicates: np.ndarray = field(repr=False)
     acceleration: Any = field(repr=False)
 
-    def interval(self, level: float = 0.95, method: str = "bca") -> np.ndarray:
+    def interval(self, prob: float = 0.95, method: str = "bca") -> np.ndarray:
         """The lower and upper limits, on the first axis: "bca", "percentile" or "normal"."""
         require_choice("method", method, _INTERVALS)
-        ends = tails(level).reshape(2, *[1] * np.ndim(self.value))
+        ends = tails(prob).reshape(2, *[1] * np.ndim(self.value))
         if method == "normal":
             return self.value + self.se * special.ndtri(ends)
         if method == "bca":
@@ -110,7 +119,9 @@ def bootstrap(
             "data. The bootstrap understates the error of such a statistic."
         )
     acceleration = _acceleration(evaluate, lengths, block, rng)
-    se, bias, mse = errors.std(axis=0, ddof=1), errors.mean(axis=0), np.mean(errors**2, axis=0)
+    unit = np.maximum(np.abs(errors).max(axis=0), 1e-300)  # so that tiny squares do not vanish
+    se = unit * (errors / unit).std(axis=0, ddof=1)
+    bias, mse = errors.mean(axis=0), np.mean(errors**2, axis=0)
     return Bootstrap(value, se, bias, mse, seed, announced(problems), replicates, acceleration)
 
 
@@ -127,6 +138,10 @@ class _Statistic:
         if self._are_numbers and all(sample.ndim == 1 for sample in samples):
             self._function = _along_last_axis(function, samples)
         self._by_lengths: dict[tuple[int, ...], Batched] = {}
+        self._keeps_index = True
+        self._entries: Sequence[Any] = ()
+        if not self._are_numbers:
+            self._read_labels()
 
     def __call__(self, rows: Rows) -> np.ndarray:
         rows = list(rows) * (len(self._samples) // len(rows))
@@ -141,13 +156,36 @@ class _Statistic:
         each = vectorized(lambda *blocks: list(map(self._of_tables, *blocks)))
         return Batched(each, *rows, name="statistic")(*rows)
 
+    def _read_labels(self) -> None:
+        """Learn the labels of the statistic's entries, and whether it reads those of the rows.
+
+        Rows keep their labels only then: repeated ones multiply rows wherever pandas aligns.
+        """
+        with user_code():
+            whole = self._function(*(sample.copy() for sample in self._samples))
+        self._entries = whole.axes if hasattr(whole, "iloc") else ()
+        shuffled = [np.random.default_rng(0).permutation(len(s))[None] for s in self._samples]
+        labelled = self(shuffled)
+        self._keeps_index = False
+        try:
+            self._keeps_index = not agree(labelled, self(shuffled))
+        except (AttributeError, LookupError, TypeError, ValueError):  # as `index.year` would raise
+            self._keeps_index = True
+
     def _of_tables(self, *rows: np.ndarray) -> Any:
-        # Repeated labels would multiply rows wherever pandas aligns two columns.
-        taken = (
-            sample.take(picks).reset_index(drop=True) if hasattr(sample, "iloc") else sample[picks]
-            for sample, picks in zip(self._samples, rows, strict=True)
+        value = self._function(*map(self._taken, self._samples, rows))
+        # As from `value_counts`, whose order varies. An entry that is absent becomes NaN.
+        for axis, labels in enumerate(self._entries):
+            if not value.axes[axis].equals(labels):
+                value = value.reindex(labels, axis=axis)
+        return value
+
+    def _taken(self, sample: Any, picks: np.ndarray) -> Any:
+        if labels_of(sample) is None:
+            return sample[picks]
+        return (
+            sample.take(picks) if self._keeps_index else sample.take(picks).reset_index(drop=True)
         )
-        return self._function(*taken)
 
 
 def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
@@ -166,11 +204,20 @@ def _along_last_axis(function: Any, samples: Sequence[np.ndarray]) -> Any:
     """A function with an `axis`, such as `np.median`, takes a whole block of resamples."""
     if "axis" not in _parameters(function):
         return function
+
+    def along(*arrays: np.ndarray) -> Any:
+        return function(*arrays, axis=-1)
+
+    rng = np.random.default_rng(0)
+    blocks = [rng.choice(sample, (_TRIAL_RESAMPLES, len(sample))) for sample in samples]
     with user_code():
-        single = np.shape(function(*(sample.copy() for sample in samples), axis=-1))
-    if single:  # with several values, their axis could come first or last
-        return lambda *resample: function(*resample, axis=-1)
-    return vectorized(lambda *blocks: function(*blocks, axis=-1))
+        singly = np.array(list(map(along, *map(np.array, blocks))), float)
+        try:
+            # It may ignore `axis` in part, as by `len(x)`, or put several values on either axis.
+            is_sound = singly.ndim == 1 and agree(singly, np.asarray(along(*blocks), float))
+        except (TypeError, ValueError, IndexError):
+            is_sound = False
+    return vectorized(along) if is_sound else along
 
 
 def _samples(data: Any, statistic: Any, paired: bool) -> list[Any]:
@@ -183,6 +230,9 @@ def _samples(data: Any, statistic: Any, paired: bool) -> list[Any]:
             f"Paired samples must be equally long, not {sorted(lengths)}. For independent "
             "samples pass paired=False."
         )
+    tables = [sample for sample in samples if paired and labels_of(sample) is not None]
+    for table in tables[1:]:
+        require_same_order("paired samples", table, tables[0])
     return samples
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, require_choice, seeded
+from bayeslearn.montecarlo.conventions import Result, require_choice
 from bayeslearn.montecarlo.search.methods import Stage, annealing, cross_entropy, splitting
 from bayeslearn.montecarlo.search.polish import polish
 from bayeslearn.montecarlo.search.problem import FIRST_SAMPLE, Problem
+from bayeslearn.runtime.seeds import seeded
 
 _METHODS = {"annealing": annealing, "cross_entropy": cross_entropy, "splitting": splitting}
 _TOLERANCE = 1e-5

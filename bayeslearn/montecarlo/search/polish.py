@@ -21,8 +21,8 @@ def polish(problem: Problem, start: np.ndarray) -> float:
     def linearised(key: bytes) -> list[tuple[np.ndarray, np.ndarray]]:
         """The objective, inequalities and equalities with their slopes, from one batch."""
         nonlocal best
-        positions = np.tile(start, (len(stencil), 1))
-        positions[:, free] = near = np.clip(np.nan_to_num(np.frombuffer(key)) + stencil, 0, 1)
+        positions = start[None].repeat(len(stencil), axis=0)
+        positions[:, free] = near = np.fmin(np.fmax(np.frombuffer(key) + stencil, 0), 1)
         measures = problem.measure(positions, width=len(positions))
         best = min(best, np.where(problem.holds(measures), measures.values, np.inf).min())
         table = np.column_stack(measures) / np.append(problem.spread, problem.units)
@@ -33,8 +33,8 @@ def polish(problem: Problem, start: np.ndarray) -> float:
             slopes = (table[up] - table[down]).T / (near[up, axes] - near[down, axes])
         # SLSQP reads a gradient's memory as if it were contiguous.
         slopes = np.ascontiguousarray(np.where(np.isfinite(slopes), slopes, 0))
-        cuts = [1, 1 + measures.excess.shape[1]]
-        return list(zip(np.split(table[0], cuts), np.split(slopes, cuts), strict=True))
+        cut = 1 + measures.excess.shape[1]
+        return [(table[0, at], slopes[at]) for at in (slice(1), slice(1, cut), slice(cut, None))]
 
     def part(index: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return linearised(x.tobytes())[index]

@@ -93,6 +93,11 @@ class Problem:
         excess = gaps = np.empty((len(points), 0))
         for function, *limits in self.constraints:
             found = function(points, width=width).reshape(len(points), -1)
+            if function.gives_booleans:
+                raise ModelError(
+                    "A constraint gives a number that is at most 0 where x is allowed, not True "
+                    "or False. Write `a <= b` as `a - b`."
+                )
             values[np.isnan(found).any(axis=1)] = np.inf
             found = np.clip(np.nan_to_num(found), -1e100, 1e100)
             low, high = (np.broadcast_to(limit, found.shape[1]) for limit in limits)
@@ -111,6 +116,8 @@ class Problem:
         return self._penalised(measures).reshape(positions.shape[:-1])
 
     def holds(self, measures: Measures) -> np.ndarray:
+        if not self.constraints:
+            return np.ones(len(measures.values), bool)
         equal = np.abs(measures.gaps) <= _EQUALITY_TOLERANCE
         return np.all(measures.excess <= 0, axis=1) & equal.all(axis=1)
 
