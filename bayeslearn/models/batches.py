@@ -15,9 +15,10 @@ from bayeslearn.models.regression import Regression, require_ordinary_sizes
 
 
 class EarlierBatch(NamedTuple):
-    """The fit whose posterior became a prior. Its levels, knots and working columns still hold.
+    """The fit whose posterior became a prior.
 
     Attributes:
+        problem: That of the very first batch, whose levels, knots and working columns still hold.
         theta, beta: The coefficients as functions of N(0, sigma^2 I). `beta` is what the user
             sees, but high powers cancel in it, so the algebra goes on from `theta`.
     """
@@ -54,14 +55,13 @@ def as_prior(problem: Regression, posterior: FixedG) -> priors.Conjugate:
     root = np.linalg.qr(beta.matrix.T, mode="r").T
     beta = Affine(beta.offset, root * np.sign(np.diag(root)))
     shape = posterior.df / 2 if problem.free_sigma else 0.0
-    # Without its own prior, which would keep every batch before it in memory.
-    earlier = replace(problem, model=replace(problem.model, prior=priors.Flat()))  # type: ignore[type-var]
+    earlier = getattr(problem.model.prior, "learned_on", None)
     return priors.Conjugate(
         beta.offset.copy(),
         beta.matrix.copy(),
         shape=shape,
         rate=shape * float(at.variance[0]),
-        learned_on=EarlierBatch(earlier, theta, beta),
+        learned_on=EarlierBatch(earlier.problem if earlier else problem, theta, beta),
     )
 
 

@@ -17,6 +17,7 @@ from bayeslearn.tables.frames import holds_labels, numbers
 from bayeslearn.tables.labels import labels, spelt_alike
 
 type Table = Mapping[str, pd.Series]
+type Columns = dict[str, Any]  # each is finite numbers or a Categorical
 type Levels = dict[str, list[Any] | None]
 
 
@@ -30,9 +31,10 @@ class Coding:
     spec: ModelSpec
 
     @classmethod
-    def learn(cls, formula: Formula, table: Table, rows: pd.Index) -> tuple["Coding", np.ndarray]:
+    def learn(
+        cls, formula: Formula, columns: Columns, rows: pd.Index
+    ) -> tuple["Coding", np.ndarray]:
         """The coding, and the matrix of the rows that it was learnt from."""
-        columns = read(formula.factors, table)
         memory: Memory = {}
         values = {f.label: evaluate(f, columns, rows, memory) for f in formula.factors}
         for label, value in values.items():
@@ -47,15 +49,21 @@ class Coding:
         return cls(formula, levels, memory, spec), x
 
     def apply(self, table: Table, rows: pd.Index) -> np.ndarray:
-        columns = {
+        return self.matrix(self.read(table), rows)
+
+    def read(self, table: Table) -> Columns:
+        return {
             name: finite(table[name]) if levels is None else labels(table[name], levels)
             for name, levels in self.levels.items()
         }
+
+    def matrix(self, columns: Columns, rows: pd.Index) -> np.ndarray:
         values = {f.label: evaluate(f, columns, rows, self.memory) for f in self.formula.factors}
-        return _matrix(self.spec, values, rows)[0]
+        # The values carry their levels. formulaic's own list would turn 10 beside 2.5 into 10.0.
+        return _matrix(self.spec.update(encoder_state={}), values, rows)[0]
 
 
-def read(expressions: Iterable[Expression], table: Table) -> dict[str, Any]:
+def read(expressions: Iterable[Expression], table: Table) -> Columns:
     """The columns that the expressions use, each as finite numbers or as a Categorical."""
     wanted = {name for expression in expressions for name in expression.columns}
     marked = {name for expression in expressions for name in expression.categorical}

@@ -9,11 +9,11 @@ import pandas as pd
 
 from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.tables.aliasing import dependence
-from bayeslearn.tables.coding import Coding, Table, evaluate, finite, read
+from bayeslearn.tables.coding import Coding, Columns, Table, evaluate, finite, read
 from bayeslearn.tables.expressions import Expression, Memory
 from bayeslearn.tables.formulas import INTERCEPT, Formula, parse
 from bayeslearn.tables.frames import as_frame, column_named, is_missing
-from bayeslearn.tables.labels import classes
+from bayeslearn.tables.labels import classes, labels
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +31,8 @@ class Design:
         notes: Sentences on what was done to the table.
         dropped_rows: Positions in the table of the rows dropped for missing values.
         spans_constant: Whether the columns can add up to a constant, as in `0 + group`.
+        table: The columns that the formula read, at the rows kept and in the table's order, each
+            as numbers or as a Categorical. The formula on these gives this design again.
     """
 
     y: np.ndarray = field(repr=False)
@@ -44,6 +46,7 @@ class Design:
     dropped_rows: tuple[int, ...]
     spans_constant: bool
     coding: Coding = field(repr=False)
+    table: Columns = field(repr=False)
 
     @property
     def categorical(self) -> frozenset[str]:
@@ -65,14 +68,17 @@ class Design:
         formula = self.coding.formula
         learnt: Memory = {}
         table, rows, dropped, notes = _complete_rows(as_frame(data), formula, missing)
-        y = _measured(_response(formula.response, table, rows, learnt))
+        observed, source = _response(formula.response, table, rows, learnt)
+        y = _measured(observed)
         if learnt:
             raise ModelError(
                 f"The response {self.response!r} would be on a different scale in each batch. "
                 "Compute it in the table, with the same constants for both."
             )
-        x = self.coding.apply(table, rows)
-        return replace(self, y=y, x=x, notes=tuple(notes), dropped_rows=dropped)
+        predictors = self.coding.read(table)
+        x = self.coding.matrix(predictors, rows)
+        kept = _kept(table, (source or {self.response: y}) | predictors, x, self.terms)
+        return replace(self, y=y, x=x, notes=tuple(notes), dropped_rows=dropped, table=kept)
 
 
 def design(
@@ -92,11 +98,13 @@ def design(
     parsed = parse(formula, tuple(frame.columns))
     table, rows, dropped, notes = _complete_rows(frame, parsed, missing)
     label = parsed.response.label
-    observed = _response(parsed.response, table, rows, {})
+    observed, source = _response(parsed.response, table, rows, {})
     y, modelled = classes(observed) if response == "binary" else (_measured(observed), None)
     if modelled is not None:
         notes.append(f"The model is for the probability that {label} is {modelled!r}.")
-    coding, x = Coding.learn(parsed, table, rows)
+    source = source or {label: y if modelled is None else labels(observed)}
+    predictors = read(parsed.factors, table)
+    coding, x = Coding.learn(parsed, predictors, rows)
     columns = tuple(coding.spec.column_names)
     positions = coding.spec.term_indices.values()
     terms = {term: tuple(at) for term, at in zip(parsed.terms, positions, strict=True)}
@@ -119,7 +127,20 @@ def design(
         dropped_rows=dropped,
         spans_constant=spans_constant,
         coding=coding,
+        table=_kept(frame.columns, source | predictors, x, terms),
     )
+
+
+def _kept(
+    order: Iterable[str], columns: Columns, x: np.ndarray, terms: dict[str, tuple[int, ...]]
+) -> Columns:
+    """Columns that a later edit to the user's table cannot reach. Most are in `x` already."""
+
+    def own(name: str) -> Any:
+        in_x = name in terms and isinstance(columns[name], np.ndarray)
+        return x[:, terms[name][0]] if in_x else columns[name].copy()
+
+    return {name: own(name) for name in order if name in columns}
 
 
 def _complete_rows(
@@ -163,13 +184,17 @@ def _describe(gaps: dict[str, pd.Index]) -> str:
     )
 
 
-def _response(expression: Expression, table: Table, rows: pd.Index, memory: Memory) -> pd.Series:
+def _response(
+    expression: Expression, table: Table, rows: pd.Index, memory: Memory
+) -> tuple[pd.Series, Columns]:
+    """Its values and, if it is computed, the columns that went into it."""
     if expression.is_column:
-        return table[expression.label]
-    values = evaluate(expression, read([expression], table), rows, memory)
+        return table[expression.label], {}
+    source = read([expression], table)
+    values = evaluate(expression, source, rows, memory)
     if isinstance(values, dict) or np.ndim(values) != 1:
         raise ModelError(f"The response {expression.label!r} must be a single column.")
-    return pd.Series(np.asarray(values), index=rows, name=expression.label)
+    return pd.Series(np.asarray(values), index=rows, name=expression.label), source
 
 
 def _measured(column: pd.Series) -> np.ndarray:

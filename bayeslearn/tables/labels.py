@@ -45,7 +45,12 @@ def labels(column: pd.Series, levels: Sequence[Any] | None = None) -> pd.Categor
             f"{column.index[np.argmax(codes == code)]}, which is not among the fitted levels: "
             f"{quoted(levels)}.{suggestion(str(cells[code]), levels)}"
         )
-    return pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype=object))
+    return from_codes(recoded[codes], levels)
+
+
+def from_codes(codes: np.ndarray, levels: Sequence[Any]) -> pd.Categorical:
+    """A factor whose levels stay as they are: 10 is not made a float, nor a tuple a row."""
+    return pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object, tupleize_cols=False))
 
 
 def classes(column: pd.Series) -> tuple[np.ndarray, str]:
