@@ -1,6 +1,6 @@
 """Arrays to an ArviZ DataTree."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,37 +10,51 @@ from bayeslearn.results.labels import Labels
 if TYPE_CHECKING:
     import xarray as xr
 
+_LEADING = ("chain", "draw")
+
 
 def tree(
     groups: Mapping[str, Mapping[str, np.ndarray]], labels: Labels, attrs: Mapping[str, Any]
 ) -> "xr.DataTree":
     """A DataTree of the groups that are not empty."""
+    import pandas as pd
     import xarray as xr
 
     sizes = {dim: len(values) for dim, values in labels.coords.items()}
-    taken = {site for group in groups.values() for site in group}
+    # xarray would silently replace a variable by a coordinate of the same name.
+    sites = dict.fromkeys(site for group in groups.values() for site in group)
+    variables: dict[str, str] = {}
+    for site in sorted(sites, key=lambda site: _legal(site) != site):
+        variables[site] = _unused(_legal(site), {*_LEADING, *variables.values()}, "_")
+    axes: dict[tuple[Any, int], str] = {}
+
+    def axis_name(dim: Any, repeat: int) -> str:
+        if (dim, repeat) not in axes:
+            taken = {*_LEADING, *variables.values(), *axes.values()}
+            axes[dim, repeat] = _unused(_legal(dim), taken, "_dim")
+        return axes[dim, repeat]
 
     def variable(site: str, values: np.ndarray, leading: tuple[str, ...]) -> "xr.DataArray":
-        dims, coords = list(leading), {}
+        dims, coords, seen = list(leading), {}, list[Any]()
         named = labels.dims.get(site, ())
         for axis, size in enumerate(values.shape[len(leading) :]):
             dim = named[axis] if axis < len(named) else None
             # Masked observations are left out, so a site can be shorter than its plate.
             if dim is None or sizes.setdefault(dim, size) != size:
                 dim = f"{site}_dim_{axis}"
-            # xarray would silently replace a variable by a coordinate of the same name.
-            dims.append(f"{dim}_dim" if dim in taken or dim in dims else dim)
+            dims.append(axis_name(dim, seen.count(dim)))
+            seen.append(dim)
             if dim in labels.coords:
-                coords[dims[-1]] = list(labels.coords[dim])
+                # A tuple is one label, not a row of a table of them.
+                coords[dims[-1]] = pd.Index(list(labels.coords[dim]), tupleize_cols=False)
         ranges = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
         return xr.DataArray(values, ranges | coords, dims)
 
     def dataset(group: str) -> "xr.Dataset":
-        leading = () if group == "observed_data" else ("chain", "draw")
-        # A DataTree reads "/" as a path, and NumPyro's `scope` puts it in site names.
+        leading = () if group == "observed_data" else _LEADING
         return xr.Dataset(
             {
-                site.replace("/", "."): variable(site, np.asarray(values), leading)
+                variables[site]: variable(site, np.asarray(values), leading)
                 for site, values in groups[group].items()
             },
             attrs={"inference_library": "bayeslearn"},
@@ -49,3 +63,15 @@ def tree(
     result = xr.DataTree.from_dict({group: dataset(group) for group in groups if groups[group]})
     result.attrs.update(attrs)
     return result
+
+
+def _legal(name: Any) -> str:
+    """A DataTree reads "/" and "." as paths, and NumPyro's `scope` puts "/" in site names."""
+    text = "".join(c if c.isprintable() else "_" for c in str(name)).replace("/", ".")
+    return text if text.strip(".") else f"{text}_"
+
+
+def _unused(name: str, taken: Collection[str], suffix: str) -> str:
+    while name in taken:
+        name += suffix
+    return name
