@@ -19,6 +19,7 @@ from .evidence.estimate import Evidence as Evidence
 from .inference.bare import sample as sample
 from .inference.entry import fit as fit
 from .inference.foreign import from_numpyro as from_numpyro
+from .inference.loading import load as load
 from .models import priors as priors
 from .models.descriptions import Linear as Linear
 from .models.descriptions import Logistic as Logistic

@@ -1,0 +1,113 @@
+"""The record of a ready-made model's fit: the model, its table and its coefficients."""
+
+from dataclasses import fields
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeslearn.models import descriptions, priors
+from bayeslearn.models.batches import EarlierBatch
+from bayeslearn.models.regression import Regression
+from bayeslearn.results.regression_fit import RegressionFit
+from bayeslearn.results.storage import common, values
+from bayeslearn.results.storage.container import Record
+
+MODELS: dict[str, type] = {
+    "Normal": descriptions.Normal,
+    "Linear": descriptions.Linear,
+    "Logistic": descriptions.Logistic,
+    "Polynomial": descriptions.Polynomial,
+}
+PRIORS: dict[str, type] = {
+    "CauchyEffect": priors.CauchyEffect,
+    "Conjugate": priors.Conjugate,
+    "Flat": priors.Flat,
+    "GPrior": priors.GPrior,
+    "JZS": priors.JZS,
+    "Laplace": priors.Laplace,
+    "Normal": priors.Normal,
+    "PerTerm": priors.PerTerm,
+    "UnitInformation": priors.UnitInformation,
+}
+
+
+def record(fit: RegressionFit) -> Record:
+    """`model` is None if only code can state it."""
+    model = _described(fit.model, MODELS)
+    return {
+        "model": model if values.storable(model) else None,
+        "table": _table(fit.problem),
+        "coefficients": _coefficients(fit),
+        "degrees": [
+            common.record(each) | {"coefficients": _coefficients(each)}
+            for each in getattr(fit, "fits", ())
+        ],
+        "separated": bool(getattr(fit, "separated", False)),
+    }
+
+
+def same_model(first: descriptions.ReadyMade, second: descriptions.ReadyMade) -> bool:
+    def put(array: np.ndarray) -> Record:
+        return {"values": array.tolist()}
+
+    pair = [_described(model, MODELS) for model in (first, second)]
+    if not values.storable(pair):
+        return first is second
+    return values.encode(pair[0], put) == values.encode(pair[1], put)
+
+
+def column_norms(problem: Regression) -> np.ndarray:
+    return np.linalg.norm(problem.design.x, axis=0)
+
+
+def _coefficients(fit: RegressionFit) -> Record:
+    sample = fit._sample
+    return {"working": sample.theta, "beta": sample.beta, "sigma": sample.sigma}
+
+
+def _table(problem: Regression) -> Record:
+    def plain(column: Any) -> Any:
+        if not isinstance(column, pd.Categorical):
+            return column
+        return {"levels": values.labels(column.categories), "codes": column.codes}
+
+    design = problem.design
+    return {
+        "columns": {name: plain(column) for name, column in design.table.items()},
+        "notes": list(design.notes),
+        "labels": list(design.columns),
+        "norms": column_norms(problem),
+    }
+
+
+def _described(given: Any, kinds: dict[str, Any]) -> Any:
+    """A model or a prior by its public arguments. A user's subclass is left, and is unstorable."""
+    if kinds.get(kind := type(given).__name__) is not type(given):
+        return given
+    settings = {each.name: getattr(given, each.name) for each in fields(given)}
+    return {"kind": kind} | {name: _setting(name, value) for name, value in settings.items()}
+
+
+def _setting(name: str, value: Any) -> Any:
+    if name == "prior":
+        return _described(value, PRIORS)
+    if isinstance(value, EarlierBatch):
+        maps = {"working": value.theta, "beta": value.beta}
+        return {"table": _table(value.problem)} | {
+            part: {"mean": each.offset, "root": each.matrix} for part, each in maps.items()
+        }
+    if hasattr(value, "keys"):  # a dict, or a pandas Series
+        return dict(value.items()) if name == "distributions" else _numbers_by_name(value)
+    return value if value is None or isinstance(value, str) else _numbers(value)
+
+
+def _numbers_by_name(given: Any) -> dict[Any, Any]:
+    return {key: _numbers(value) for key, value in given.items()}
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, Integral):
+        return int(value)
+    return np.asarray(value, float) if np.ndim(value) else float(value)

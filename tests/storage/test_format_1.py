@@ -1,0 +1,24 @@
+"""Files from the first release. If this fails, users' files fail: mend the reader, not the file."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bayeslearn as bl
+from tests.storage.fits import coin, figures, robust
+
+FOLDER = Path(__file__).with_name("format_1")
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_file_of_format_1_gives_the_figures_that_its_fit_gave(name):
+    fit = bl.load(FOLDER / f"{name}.nc", {"robust": robust, "coin": coin}.get(name))
+    found, expected = figures(fit), EXPECTED[name]
+    assert (found["draws"], found["rows"]) == (expected["draws"], expected["rows"])
+    for part in ("evidence", "predicted"):
+        np.testing.assert_allclose(found[part], expected[part], rtol=1e-8)
+    for column, values in expected["summary"].items():
+        np.testing.assert_allclose(found["summary"][column], values, rtol=1e-8, err_msg=column)
