@@ -40,9 +40,10 @@ def by_default(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramF
         tried.append(fit)
         if not fit.problems:
             break
-    note = f"The posterior has {len(modes)} modes, with about {in_percent(shares)} of its mass."
     best = min(tried, key=lambda fit: len(fit.problems))
-    return replace(best, notes=[note, *best.notes])
+    how = "ran in each and weighed them" if best.chains.strata else "was the best way to weigh them"
+    reason = f"But there are {len(modes)} modes ({in_percent(shares)}), and {best.method!r} {how}."
+    return replace(best, reason=reason)
 
 
 def _attempts(
@@ -84,7 +85,5 @@ def _mode_by_mode(
     # Mixing the modes at random would hide how slowly the chains move within each.
     judged = (chain_problems(part.positions, target.owners, part.run.stats) for part in parts)
     chains = Chains(positions, peaks, run=None, searched=True, strata=parts)
-    fields = job.fields(
-        "nuts", chains, next(filter(None, judged), []), ["Each had its own chains."]
-    )
+    fields = job.fields("nuts", chains, next(filter(None, judged), []))
     return ProgramFit(**fields, sample_stats=stats)

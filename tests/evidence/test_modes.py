@@ -6,26 +6,16 @@ from numpyro import sample
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.inference.assembly import prepare
-from bayeslearn.inference.general import by_default
-from bayeslearn.inference.settings import Settings
 from bayeslearn.optimize import search
-from bayeslearn.runtime.threads import Workers
 from benchmarks import known_evidence
 from tests.monte_carlo import assert_evidence, assert_mean, quiet_fit
 
 
-def default_fit(program, seed=0):
-    with Workers() as workers:
-        job = prepare(program, None, Settings(seed=seed))
-        return by_default(job, np.random.default_rng(seed), workers)
-
-
 def test_switchable_labels_get_the_whole_evidence_and_equal_shares():
     program, truth = known_evidence.three_labels()
-    fit = default_fit(program)
+    fit = bl.fit(program, seed=0)
     assert not fit.problems
-    assert "6 modes" in fit.notes[0]
+    assert "6 modes" in fit.reason
     assert_mean(fit.draws["means"] > 3, 1 / 3)
     assert_evidence(fit.evidence(), truth, errors=4)
 
@@ -33,7 +23,7 @@ def test_switchable_labels_get_the_whole_evidence_and_equal_shares():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_narrow_mode_in_8_dimensions_is_found_and_weighed(seed):
     program, masses = known_evidence.two_modes(8, [0.5, 0.5], [-3, 4], [1, 0.2])
-    fit = default_fit(program, seed)
+    fit = bl.fit(program, seed=seed)
     assert_mean(fit.draws["x"].mean(axis=-1) > 0, special.softmax(masses)[1])
     assert_evidence(fit.evidence(), special.logsumexp(masses), errors=4)
 
@@ -53,7 +43,7 @@ def test_a_narrow_mode_written_with_logaddexp_is_found_after_nuts():
 def test_modes_that_no_proposal_fits_get_chains_of_their_own():
     program, truth = known_evidence.modes_in_60()
     _, masses = known_evidence.two_modes(1, [0.7, 0.3], [-6, 6], [0.3, 1])
-    fit = default_fit(program)
+    fit = bl.fit(program, seed=0)
     assert (fit.method, fit.problems) == ("nuts", [])
     assert_mean(fit.draws["x"] > 0, special.softmax(masses)[1], truth_error=0.003)
     assert_evidence(fit.evidence(), truth, errors=4)
@@ -80,7 +70,7 @@ def test_the_evidence_counts_a_mode_that_the_fit_missed(monkeypatch):
 
 def test_many_modes_are_all_found_and_too_many_are_reported(monkeypatch):
     program, truth = signs(5)
-    assert_evidence(default_fit(program).evidence(), truth, errors=4)
+    assert_evidence(bl.fit(program, seed=0).evidence(), truth, errors=4)
     monkeypatch.setattr(search, "_MOST_MODES", 10)
-    assert default_fit(program).problems
+    assert quiet_fit(program, seed=0).problems
     assert "probably missing" in str(quiet_fit(program, method="importance", seed=0).problems)
