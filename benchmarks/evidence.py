@@ -113,7 +113,7 @@ def table(workload, found):
         shown = ["-" if cell.startswith(("inf", "nan")) else cell for cell in cells]
         lines.append(f"| {contestant.replace('_', ' ')} | {' | '.join(shown)} |")
     ours = times.pop("bayeslearn")
-    if times:
+    if any(math.isfinite(refit) for _, refit in times.values()):
         first, refit = np.min(list(times.values()), axis=0) / ours
         lines.append(f"| Ratio to the quickest | {first:.1f}x | {refit:.0f}x | | |")
     return "\n".join(lines)

@@ -10,6 +10,7 @@ from bayeslearn.optimize.search import NEGLIGIBLE, weighty
 from bayeslearn.samplers.student import Students
 
 _ENOUGH_CROSSINGS = 40
+_STRANDED = 0.01  # of the draws, on the side of the mode that has nearly all the mass
 
 
 def at_modes(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> Students | None:
@@ -37,6 +38,10 @@ def mode_problems(
                 f"{str(owners[np.argmax(gaps)])!r}. If they are relabellings, order that site; if "
                 "it is an angle, use CircularReparam. method='auto' weighs modes where it can."
             ]
+    for peak in peaks if len(modes) == 1 else ():
+        light = peak.settled and peak is not modes[0]
+        if light and np.mean(across(modes[0], peak, positions) < 0) < _STRANDED:
+            return ["The draws lie in a mode with almost no mass, and never reach the main one."]
     return []
 
 

@@ -64,7 +64,7 @@ class Estimator:
         found: Evidence = getattr(self, f"_{method}")()
         if found.approximate:
             return found
-        if len(self._modes) < 2 or not self._chains_cross:
+        if len(self._modes) < 2 or not self._covered:
             found = found.doubted(*search_problems(self.peaks))
         return replace(found, se=math.hypot(found.se, left_out(self.peaks, self._negligible)))
 
@@ -80,7 +80,7 @@ class Estimator:
 
     def _attempts(self, tried: list[Evidence]) -> Iterator[Callable[[], Evidence]]:
         """From the cheapest to the dearest."""
-        several = len(self._modes) > 1
+        several = len(self._modes) > 1 or not self._covered
         if several:
             yield partial(self._importance, if_efficient=True)
         elif self.trusted and self._modes and self._closest[1] < _BOUNDED:
@@ -92,7 +92,7 @@ class Estimator:
 
     def _bridge(self) -> Evidence:
         target, chains, rng, workers = self.target, self.chains, self.rng, self.workers
-        if chains and (len(self._modes) < 2 or self._chains_cross):
+        if chains and self._covered:
             # More draws would only sharpen a number that is not to be trusted.
             se = self.se if self.trusted else math.inf
             return chain_evidence(target, chains._replace(peaks=self.peaks), se, rng, workers)
@@ -104,7 +104,7 @@ class Estimator:
 
     def _importance(self, if_efficient: bool = False) -> Evidence:
         proposal = at_modes(self.peaks, self._negligible)
-        if self.chains and len(self._modes) < 2:
+        if self._covered and len(self._modes) < 2:
             proposal, _ = self._closest
         if proposal is None:
             raise ModelError("The posterior has no smooth mode at which to centre a proposal.")
@@ -169,9 +169,10 @@ class Estimator:
         return weighty(self.peaks, self._negligible)[0]
 
     @cached_property
-    def _chains_cross(self) -> bool:
+    def _covered(self) -> bool:
+        """Whether the draws, and any that carry on from them, reach every mode."""
         chains = self.chains
-        if not chains or not chains.run:
+        if not chains or (len(self._modes) > 1 and not chains.run):
             return False
         return not mode_problems(self.peaks, chains.positions, self.target.owners, self._negligible)
 

@@ -49,20 +49,21 @@ def test_modes_that_no_proposal_fits_get_chains_of_their_own():
     assert_evidence(fit.evidence(), truth, errors=4)
 
 
-def signs(size):
+def signs(size, centre=0):
     def program():
-        a = sample("a", dist.Normal(0, 2).expand([size]))
+        a = sample("a", dist.Normal(centre, 2).expand([size]))
         sample("y", dist.Normal(a**2, 0.3), obs=np.full(size, 4.0))
 
     a = np.linspace(-5, 5, 2001)
-    terms = stats.norm(0, 2).logpdf(a) + stats.norm(a**2, 0.3).logpdf(4)
+    terms = stats.norm(centre, 2).logpdf(a) + stats.norm(a**2, 0.3).logpdf(4)
     return program, size * known_evidence.log_integral(terms, a)
 
 
-def test_the_evidence_counts_a_mode_that_the_fit_missed(monkeypatch):
-    program, truth = signs(1)
+@pytest.mark.parametrize("centre", [0, -8], ids=["half of the mass", "all of it"])
+def test_the_evidence_counts_a_mode_that_the_fit_missed(centre, monkeypatch):
+    program, truth = signs(1, centre)
     with monkeypatch.context() as patch:
-        patch.setattr("bayeslearn.optimize.starts.scatter", lambda _, n, *__: np.ones((n, 1)))
+        patch.setattr("bayeslearn.optimize.starts.scatter", lambda _, n, *__: np.full((n, 1), 2.0))
         fit = bl.fit(program, method="nuts", seed=0)
     with pytest.warns(bl.FitWarning, match="draws missed"):
         assert_evidence(fit.evidence(), truth, errors=4)
