@@ -11,11 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 import bayeslearn as bl
-from bayeslearn.samplers.smc import AFFORDABLE_SIZE
 from benchmarks.known_evidence import PROGRAMS
 
 # The error that each method is asked for. SMC at 0.01 would take most of the study's time.
 METHODS = {"auto": 0.01, "bridge": 0.01, "importance": 0.01, "smc": 0.05}
+TOO_SLOW_FOR_SMC = {
+    "normal, 100 dimensions",
+    "skew, 100 dimensions",
+    "two modes, 60 dimensions",
+    "three labels",
+}
 
 
 class Result(NamedTuple):
@@ -37,7 +42,7 @@ def study(name, seeds, methods=METHODS):
         with warnings.catch_warnings(action="ignore", category=bl.FitWarning):
             fit = bl.fit(program, seed=seed, progress=False)
             for method in methods:
-                if method != "smc" or fit.target.size <= AFFORDABLE_SIZE:
+                if method != "smc" or name not in TOO_SLOW_FOR_SMC:
                     evidence = fit.evidence(se=METHODS[method], method=method)
                     yield Result(name, method, evidence, truth)
 

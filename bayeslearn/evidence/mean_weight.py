@@ -12,7 +12,7 @@ from bayeslearn.samplers.weights import Population, effective_size, pareto_k
 _MOST_DRAWS = 2_000_000
 _MOST_WORK = 1e11
 _FEWEST_FRESH = 160  # with fewer, stopping once the error is met favours runs that understate it
-_FEWEST_FRESH_DRAWS = 10_000
+_CHEAP_DRAWS, _CHEAP_WORK = 10_000, 1e8  # so little is spent even if `se` asks for less
 _FEWEST_EFFECTIVE = 15
 _ENOUGH_FOR_A_TAIL = 500
 
@@ -38,13 +38,14 @@ def weight_evidence(
 ) -> Evidence:
     """Estimate from `population`, as the pilot that sizes a run of `more`."""
     groups, members, size = population.positions.shape
+    cheap = min(_CHEAP_DRAWS / members, _CHEAP_WORK / more.work_per_group)
     return refine(
         _estimate(population.group_log_weights, method),
         lambda count: more.population(count, rng).group_log_weights,
         lambda rounds: _estimate(np.concatenate(rounds), method),
         se=se,
         basis=groups,
-        least=max(_FEWEST_FRESH, _FEWEST_FRESH_DRAWS // members),
+        least=max(_FEWEST_FRESH, groups, int(cheap)),
         most=max(int(min(_MOST_DRAWS / members, _MOST_WORK / more.work_per_group)), groups),
         width=members * size,
     )

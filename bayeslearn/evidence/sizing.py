@@ -10,6 +10,7 @@ from collections.abc import Callable
 from bayeslearn.evidence.estimate import Evidence
 
 _MARGIN = 1.4  # on the size that a pilot asks for, since its own error is uncertain
+_MOST_GROWTH = 20  # in one step, so that a hopeless run shows itself before the budget is spent
 _VALUES_PER_ROUND = 2**22
 
 
@@ -24,18 +25,23 @@ def refine[Part](
     most: int,
     width: int,
 ) -> Evidence:
-    """Draw until `se` is met or `most` units are spent. An infinite `se` takes the pilot as it is.
+    """Draw until `se` is met, `most` units are spent, or the estimate proves unreliable.
+
+    An infinite `se` takes the pilot as it is.
 
     Args:
         draw: Gives so many fresh units, each of which takes `width` values of memory.
         basis: The units behind the pilot.
     """
     found, parts, done = pilot, [], 0
-    while math.isfinite(se + found.se) and done < most and (found.se > se or not done):
-        goal = int(min(max(_MARGIN * basis * (found.se / se) ** 2, least), most))
+    while math.isfinite(se + found.se) and done < most:
+        growth = min(_MARGIN * (found.se / se) ** 2, _MOST_GROWTH)
+        goal = int(min(max(growth * basis, least), most))
         while done < goal:
             count = min(goal - done, max(_VALUES_PER_ROUND // width, 1))
             parts.append(draw(count))
             done += count
         found, basis = estimate(parts), done
+        if found.se <= se or not found.reliable:
+            break
     return found
