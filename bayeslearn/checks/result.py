@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayeslearn.checks import uniformity
 from bayeslearn.errors import quoted
+from bayeslearn.results.page import Block, Line, Remarks, Shown, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ _MOST_PANELS = 9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Calibration:
+class Calibration(Shown):
     """The ranks of true values among posterior draws. A right method makes them uniform.
 
     Attributes:
@@ -79,6 +80,7 @@ class Calibration:
     def _level(self) -> float:
         return FALSE_ALARMS / self.ranks.shape[1]
 
-    def __repr__(self) -> str:
-        shown = self.table.to_string(max_rows=40, float_format="{:.3g}".format)
-        return "\n".join([shown, *(f"Note: {note}" for note in self.notes), self.verdict])
+    def _page(self) -> list[Block]:
+        table = self.table.sort_values("passed", kind="stable")  # a long one must show its failures
+        shown = Table(table, dict.fromkeys(table, ".3g"))
+        return [shown, Remarks("Note", self.notes), Line(self.verdict, strong=True)]

@@ -9,18 +9,19 @@ from bayeslearn.comparison.refits import evidence_of
 from bayeslearn.comparison.rules import Entrant, admit
 from bayeslearn.evidence.estimate import Evidence, LogEstimate
 from bayeslearn.results.fit import Fit
+from bayeslearn.results.page import Block, Line, Shown
 
 
-@dataclass(frozen=True)
-class BayesFactor(LogEstimate):
+@dataclass(frozen=True, repr=False)
+class BayesFactor(LogEstimate, Shown):
     """The natural log of a ratio of evidences, with its standard error."""
 
     log: float
     se: float
     problems: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
-        return self._worded("log Bayes factor")
+    def _page(self) -> list[Block]:
+        return [Line(self._worded("log Bayes factor"))]
 
 
 def bayes_factor(a: Any, b: Any, *, se: float = 0.01, shared: Collection[str] = ()) -> BayesFactor:

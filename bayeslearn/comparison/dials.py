@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bayeslearn.comparison.refits import exact_evidence, sampled_part
+from bayeslearn.comparison.refits import exact_evidence
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.models import priors, statement
 from bayeslearn.models.regression import Regression
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.regression_fit import RegressionFit
+from bayeslearn.results.scalars import sampled_part
 
 _SCALES = ("scale", "sd", "g")
 _OF_THE_COEFFICIENTS = (*_SCALES, "mean", "null")

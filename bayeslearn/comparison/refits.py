@@ -15,6 +15,7 @@ from bayeslearn.models import exact
 from bayeslearn.models.descriptions import Polynomial
 from bayeslearn.models.regression import Regression
 from bayeslearn.results.fit import Fit
+from bayeslearn.results.scalars import sampled_part
 
 if TYPE_CHECKING:
     from bayeslearn.results.program_fit import ProgramFit
@@ -23,12 +24,6 @@ if TYPE_CHECKING:
 def evidence_of(fit: Fit, se: float) -> Evidence:
     """With every unknown constant taken as 1. The caller sees to it that they cancel."""
     return fit.evidence(se=se, shared=list(fit.unnormalised))
-
-
-def sampled_part(fit: Fit) -> "ProgramFit | None":
-    """The fit itself if it is a program's, or that of a sampled ready-made model's program."""
-    inner = getattr(fit, "run", fit)
-    return cast("ProgramFit", inner) if hasattr(inner, "target") else None
 
 
 def refit(like: Fit, program: Any, arguments: Mapping[str, Any], purpose: str) -> "ProgramFit":

@@ -17,17 +17,19 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.models.priors import require_number
 from bayeslearn.results.fit import Fit
+from bayeslearn.results.page import Block, Line, Remarks, Shown, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_VALUES = 1000
+_MOST_SHOWN = 11
 _EXACT_FACTORS = np.geomspace(0.01, 100, 41)
 _SAMPLED_FACTORS = np.geomspace(0.1, 10, 21)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity:
+class Sensitivity(Shown):
     """The log Bayes factor of `a` over `b` as a curve.
 
     Attributes:
@@ -53,9 +55,16 @@ class Sensitivity:
         values, setting = table.index.to_numpy(), str(table.index.name)
         return sensitivity_figure(setting, values, logs, se, reliable, self.fitted, self.flips)
 
-    def __repr__(self) -> str:
-        shown = self.table.rename(index="{:.4g}".format).to_string(float_format="{:.3f}".format)
-        return "\n".join([shown, *self.notes, self.verdict])
+    def _page(self) -> list[Block]:
+        count = len(self.table)
+        rows = np.unique(np.linspace(0, count - 1, _MOST_SHOWN).round().astype(int))
+        rest = f"These are {len(rows)} of the {count:,} rows of .table."
+        return [
+            Table(self.table.iloc[rows], {"log_bayes_factor": ".3f", "se": ".3f"}),
+            Line(rest * (len(rows) < count)),
+            Remarks("Note", self.notes),
+            Line(self.verdict, strong=True),
+        ]
 
 
 def sensitivity(

@@ -17,6 +17,7 @@ from bayeslearn.errors import FitWarning, ModelError, quoted
 from bayeslearn.models.priors import require_number
 from bayeslearn.results import standing
 from bayeslearn.results.fit import Fit
+from bayeslearn.results.page import Block, Entries, Line, Remarks, Shown, Table, grouped
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.results.standing import Standing
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison:
+class Comparison(Shown):
     """Models ranked by their evidence.
 
     Attributes:
@@ -77,15 +78,24 @@ class Comparison:
         columns = ("log_bayes_factor", "log_bayes_factor_se", "probability", "reliable")
         return evidence_figure(list(self.table.index), *(self.table[c].to_numpy() for c in columns))
 
-    def __repr__(self) -> str:
+    def _page(self) -> list[Block]:
         table = self.table.drop(columns=["prior"] * (self.table["prior"].nunique() == 1))
-        small = [name for name in table if name.endswith(("se", "prior", "probability"))]
-        formats = dict.fromkeys(small, "{:.3g}".format)
-        lines = [table.to_string(formatters=formats, float_format="{:.3f}".format)]
+        if not table["se"].any():
+            table = table.drop(columns=["log_bayes_factor_se", "probability_se"])
+        small = ("se", "prior", "probability")
+        formats = {name: ".3g" if name.endswith(small) else ".3f" for name in table}
+        fits = {str(name): fit for name, fit in self._fits.items() if isinstance(fit, Fit)}
+        models = {name: f"{fit.name}, by method {fit.method!r}" for name, fit in fits.items()}
+        priors = {n: "; ".join(map(" ~ ".join, fit.priors.items())) for n, fit in fits.items()}
+        page: list[Block] = [
+            Entries("Models", models, ": "),
+            Entries("Priors", grouped(priors), ": "),
+            Table(table, formats),
+        ]
         if self.loo is not None:
-            lines += ["PSIS-LOO, whose weights are for prediction and are not probabilities:"]
-            lines += [self.loo.to_string(float_format="{:.3f}".format)]
-        return "\n".join([*lines, *self.notes, self.verdict])
+            caption = "PSIS-LOO, whose weights are for prediction and are not probabilities:"
+            page.append(Table(self.loo, dict.fromkeys(self.loo, ".3f"), caption))
+        return [*page, Remarks("Note", self.notes), Line(self.verdict, strong=True)]
 
 
 def compare(

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayeslearn.plots.canvas import canvas
+from bayeslearn.plots.words import LITERAL, wrapped
 
 
 def rank_figure(names: Sequence[str], cdfs: np.ndarray, band: np.ndarray) -> Figure:
@@ -20,7 +21,7 @@ def rank_figure(names: Sequence[str], cdfs: np.ndarray, band: np.ndarray) -> Fig
         inside = ((band[0] <= cdf) & (cdf <= band[1])).all()
         axes.fill_between(places, *(band - places), color="0.88", linewidth=0)
         axes.plot(places, cdf - places, color="C0" if inside else "C3")
-        axes.set_title(name, parse_math=False, fontsize="medium")
+        axes.set_title(wrapped(name, 30), fontsize="medium", **LITERAL)
         axes.set(xlim=(0, 1), xlabel="rank of the true value")
         if at % columns:
             axes.tick_params(labelleft=False)

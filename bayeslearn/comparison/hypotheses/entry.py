@@ -12,13 +12,14 @@ from bayeslearn.comparison.bayes_factors import BayesFactor
 from bayeslearn.comparison.hypotheses.claims import Claim, read_claims
 from bayeslearn.comparison.hypotheses.ratios import Ratio
 from bayeslearn.comparison.hypotheses.ready_made import DegreeTests, RegressionTests
-from bayeslearn.comparison.refits import sampled_part
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.models.priors import require_number
 from bayeslearn.results import standing
 from bayeslearn.results.fit import Fit
+from bayeslearn.results.page import Block, Line
 from bayeslearn.results.polynomial_fit import PolynomialFit
 from bayeslearn.results.regression_fit import RegressionFit
+from bayeslearn.results.scalars import sampled_part
 
 _RIVALS = ("opposite", "point", "fit")
 _OPPOSITES = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
@@ -31,7 +32,7 @@ class _Tests(Protocol):
     def odds(self, claim: Claim) -> tuple[Ratio, Ratio]: ...
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Hypothesis(BayesFactor):
     """The Bayes factor of `statement` over `against`: a positive `log` favours the statement.
 
@@ -53,9 +54,14 @@ class Hypothesis(BayesFactor):
             return f"The Bayes factor of {self.statement} is unreliable, so there is no verdict."
         return verdicts.between(self.statement, self.against, self.log, self.se)
 
-    def __str__(self) -> str:
+    def _page(self) -> list[Block]:
         what = f"{self.statement} against {self.against}: log Bayes factor"
-        return f"{self._worded(what, f' ({self.method})')}\n{self.verdict}"
+        moved = f"Its probability goes from {self.prior_probability:.3g} to {self.probability:.4g}."
+        return [
+            Line(self._worded(what, f" ({self.method})")),
+            Line("" if math.isnan(self.probability) else moved),
+            Line(self.verdict, strong=True),
+        ]
 
 
 def hypothesis(

@@ -16,12 +16,12 @@ from bayeslearn.comparison.refits import (
     exact_evidence,
     program_evidence,
     refit,
-    sampled_part,
 )
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.models import exact, nested, priors, statement, tails
 from bayeslearn.results.polynomial_fit import PolynomialFit
 from bayeslearn.results.regression_fit import RegressionFit
+from bayeslearn.results.scalars import sampled_part
 
 
 @dataclass(frozen=True)

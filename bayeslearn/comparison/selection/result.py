@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,15 @@ import pandas as pd
 from bayeslearn.comparison.selection.family import Draws, Family
 from bayeslearn.comparison.selection.weights import Weights
 from bayeslearn.models.statement import in_words
+from bayeslearn.results.page import Block, Entries, Remarks, Shown, Table, title
 from bayeslearn.results.prediction import Prediction
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Selection:
+class Selection(Shown):
     """The posterior over subsets of a formula's terms.
 
     Attributes:
@@ -59,6 +63,18 @@ class Selection:
         features = full.basis.features(full.rows(new))
         return self._family.predict(features, self._mean, lambda: self._draws, [self.seed, 2])
 
+    def plot(self) -> "Figure":
+        """The inclusion probabilities, highest first, with bars of two standard errors."""
+        from bayeslearn.plots.comparison import inclusion_figure  # matplotlib is slow to import
+
+        ranked = self._ranked_terms
+        return inclusion_figure(list(ranked.index), *ranked.to_numpy().T)
+
+    @property
+    def _ranked_terms(self) -> pd.DataFrame:
+        both = pd.concat([self.inclusion, self.inclusion_se], axis=1)
+        return both.sort_values("inclusion", ascending=False, kind="stable")
+
     @cached_property
     def _mean(self) -> np.ndarray | None:
         return self._family.exact_mean(self._weights.subsets, self._weights.probability)
@@ -90,19 +106,14 @@ class Selection:
         }
         return pd.DataFrame(columns, pd.Index(names, name="formula"))
 
-    def __repr__(self) -> str:
-        model, shown = self._family.full.model, "{:.4g}".format
+    def _page(self) -> list[Block]:
+        full, count = self._family.full, len(self._weights.subsets)
         how = "enumerated" if self.method == "enumerate" else "visited by MCMC"
-        inclusion = pd.concat([self.inclusion, self.inclusion_se], axis=1)
-        best = self._table(5)[["log_bayes_factor", "probability"]]
-        lines = [
-            f"{model}: {len(self._weights.subsets):,} subsets {how}, with seed {self.seed}",
-            "Priors:",
-            f"  subsets ~ {self._family.space.model_prior}",
-            *(f"  {name} ~ {prior}" for name, prior in in_words(self._family.full).items()),
-            inclusion.to_string(float_format=shown),
-            best.to_string(float_format=shown),
-            *(f"Note: {note}" for note in self.notes),
-            *(f"Problem: {problem}" for problem in self.problems),
+        return [
+            title(full.model, f": {count:,} subsets {how}, with seed {self.seed}"),
+            Entries("Priors", {"subsets": self._family.space.model_prior, **in_words(full)}),
+            Table(self._ranked_terms, {"se": ".2g"}),
+            Table(self._table(5)[["log_bayes_factor", "probability"]]),
+            Remarks("Note", self.notes),
+            Remarks("Problem", self.problems),
         ]
-        return "\n".join(lines)

@@ -1,0 +1,99 @@
+"""A fit at a glance, as text and as HTML. Neither samples anything or estimates an evidence."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayeslearn.marginals import Drawn
+from bayeslearn.results import scalars, summary
+from bayeslearn.results.labels import Labels
+from bayeslearn.results.page import (
+    Block,
+    Entries,
+    Line,
+    Remarks,
+    Table,
+    as_html,
+    as_text,
+    grouped,
+    title,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayeslearn.results.fit import Fit
+
+_ROWS = 24
+_MOST_SUMMARISED = 2000
+_FORMATS = {"mcse_mean": ".2g", "r_hat": ".3f"} | dict.fromkeys(
+    ("ess", "ess_bulk", "ess_tail"), ".0f"
+)
+_DEGREE_FORMATS = {"log_evidence": ".3f", "bic": ".3f"} | dict.fromkeys(
+    ("prior", "probability", "bic_probability"), ".3g"
+)
+
+
+def text(fit: "Fit") -> str:
+    return as_text(_page(fit))
+
+
+def html(fit: "Fit") -> str:
+    return as_html(_page(fit))
+
+
+def _page(fit: "Fit") -> list[Block]:
+    degrees = getattr(fit, "degrees", None)
+    return [
+        title(fit.name, f", fitted by method {fit.method!r} with seed {fit.seed}"),
+        Line(fit.reason),
+        Entries("Updates", grouped(fit.updates), ": "),
+        Entries("Priors", fit.priors),
+        *_estimates(fit),
+        *([] if degrees is None else [Table(degrees, _DEGREE_FORMATS)]),
+        Remarks("Note", fit.notes),
+        Remarks("Problem", fit.problems),
+    ]
+
+
+def _estimates(fit: "Fit") -> list[Block]:
+    sizes = scalars.sizes(fit)
+    picks, total = _first_rows(sizes), sum(sizes.values())
+    # The summary of Markov chains comes from their draws, and any other from something better.
+    better = fit.method == "exact" or fit.weights is not None
+    if better and total <= _MOST_SUMMARISED:
+        starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
+        frame = fit.summary().iloc[np.concatenate([starts[site] + picks[site] for site in picks])]
+    else:
+        frame = _from_draws(fit, picks)
+    source = ", from the draws alone" * (better and total > _MOST_SUMMARISED)
+    rest = f"These are {len(frame)} of {total:,} rows{source}. .summary() has them all."
+    return [Table(_with_enough_digits(frame), _FORMATS), Line(rest * (len(frame) < total))]
+
+
+def _first_rows(sizes: dict[str, int]) -> scalars.Picks:
+    """The sites take turns, so that a long one does not crowd out those after it."""
+    turns = [site for turn in range(_ROWS) for site, size in sizes.items() if turn < size][:_ROWS]
+    counts = {site: turns.count(site) for site in dict.fromkeys(turns)}
+    # Of a very long site, a few rows say as much as twenty.
+    return {site: np.arange(min(n, 5) if sizes[site] > 100 else n) for site, n in counts.items()}
+
+
+def _from_draws(fit: "Fit", picks: scalars.Picks) -> "pd.DataFrame":
+    draws = np.dstack(list(scalars.draws(fit, picks).values()))
+    with np.errstate(invalid="ignore", over="ignore"):  # a deterministic site may be infinite
+        further = summary.chain_columns([draws])
+        frame = summary.table({"": Drawn(draws)}, further, Labels(), 0.95, "eti")
+    return frame.set_axis([label for site in scalars.labels(fit, picks).values() for label in site])
+
+
+def _with_enough_digits(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """The mean and interval get four, or as many as tell the interval's ends apart."""
+    low, high = frame.iloc[:, 2].to_numpy(), frame.iloc[:, 3].to_numpy()
+    with np.errstate(all="ignore"):
+        needed = np.nan_to_num(np.log10(np.abs(low) / (high - low)), posinf=0)
+        rounding = frame["mean"].abs() < 1e-12 * np.nan_to_num(high - low, posinf=0)
+    frame = frame.assign(mean=frame["mean"].mask(rounding, 0.0))
+    digits = np.clip(np.ceil(needed) + 2, 4, 15).astype(int)
+    located = frame.columns[[0, 2, 3]]
+    return frame.assign(**{c: list(map("{:.{}g}".format, frame[c], digits)) for c in located})
