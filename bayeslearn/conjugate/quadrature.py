@@ -139,8 +139,11 @@ def _climb_all(heights: Callable, axes: list[np.ndarray], known: list[_Peak]) ->
     scan, peaks = heights(axes), list(known)
     summits = np.argwhere(np.isfinite(scan) & (scan >= _beside(scan)))
     for index in summits[np.argsort(-scan[tuple(summits.T)])[:_MOST_PEAKS]]:
+        # The box is centred on the summit, which may be a landmark on a very narrow peak.
         pairs = zip(axes, index, strict=True)
-        around = [axis.take([at - 1, at + 1], mode="clip") for axis, at in pairs]
+        around = [
+            x[at] + np.diff(x)[max(at - 1, 0) : at + 1].max() * np.array([-1, 1]) for x, at in pairs
+        ]
         # A summit among its neighbours cannot rise above itself by more than it does above them.
         lowest = scan[tuple(slice(max(at - 1, 0), at + 2) for at in index)].min()
         if peaks and 2 * scan[tuple(index)] - lowest < max(p.height for p in peaks) - _DEPTH:
@@ -164,8 +167,10 @@ def _zoom(heights: Callable, box: np.ndarray, known: list[_Peak]) -> _Peak | Non
         cell = axes[:, 1] - axes[:, 0]
         if (low > 0).all() and (high < count - 1).all() and (high - low >= 2).all():
             return _Peak(values.max(), top, (high - low + 1) * cell / 2)
-        ends = [np.where(low > 0, low - 1, -count), np.where(high < count - 1, high + 1, 2 * count)]
-        box = box[:, :1] + cell[:, None] * np.column_stack(ends)
+        ends = np.column_stack([low - 1, high + 1])
+        if (ends < 0).any() or (ends >= count).any():  # all axes grow, to follow a ridge
+            ends = np.column_stack([low - count, high + count])
+        box = box[:, :1] + cell[:, None] * ends
     # Rounding makes false summits far out in the tails. They are lower than any peak that matters.
     if known and values.max() < max(peak.height for peak in known) - _DEPTH:
         return None

@@ -17,7 +17,7 @@ from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers.options import Gibbs
 
-_MOST_EXACT_WORK = 3e7  # at each of some thousands of points: beyond it, NUTS is much cheaper
+_MOST_EXACT_WORK = 3e10  # some seconds' worth, beyond which sampling is cheaper
 
 
 def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramFit:
@@ -25,7 +25,7 @@ def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> Progr
     graph = Dependence(job.target)
     try:
         problem = integrable(graph)
-        if problem.collapsed.rest and problem.work > _MOST_EXACT_WORK:
+        if problem.work * _evaluations(job, problem) > _MOST_EXACT_WORK:
             raise NotExact("it would cost far more than sampling")
         return replace(structured.exactly(job, problem, rng), reason=_why_exact(problem))
     except NotExact as refusal:
@@ -38,6 +38,13 @@ def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> Progr
         first = first or fit
     assert first is not None
     return first
+
+
+def _evaluations(job: Job, problem: Integrable) -> int:
+    """Roughly, the nodes of the quadrature and then the draws."""
+    nodes = (1, 600, 6000)[np.isin(job.target.owners, problem.scalars).sum()]
+    draws = job.settings.chains * job.settings.draws if problem.collapsed.rest else 0
+    return len(problem.cases) * nodes + draws
 
 
 def _samplers(

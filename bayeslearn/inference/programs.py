@@ -1,5 +1,6 @@
 """Fit a NumPyro program by the method that was asked for."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,9 @@ def _by_name(job: Job, options: Options, rng: np.random.Generator, workers: Work
         return structured.by_gibbs(job, options, rng, workers)
     summable = target.trace.discrete and not isinstance(options, NUTS)
     if summable and (summed := sum_out(Dependence(target))):
+        if init := getattr(options, "init", None):
+            own = {site: x for site, x in init.items() if site not in target.trace.discrete}
+            options = replace(options, init=own)  # type: ignore[arg-type]
         fit = _by_name(structured.without_discrete(job, summed), options, rng, workers)
         return structured.with_discrete(job, summed, fit, rng)
     require_continuous(target.trace, name)

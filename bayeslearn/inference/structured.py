@@ -12,6 +12,7 @@ from bayeslearn.inference import markov
 from bayeslearn.inference.assembly import Job
 from bayeslearn.inference.health import chain_problems, rounding_problems
 from bayeslearn.inference.starting import find_start, read_init
+from bayeslearn.inference.stuck import stuck_problems
 from bayeslearn.optimize.starts import no_finite_start
 from bayeslearn.program.description import unnormalised
 from bayeslearn.program.graph import value_of
@@ -83,7 +84,8 @@ def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Worker
         chains = Chains(run.records.positions, peaks, run)
         fit = markov.judged(job, "gibbs", chains, run.stats)
     else:
-        fit = _judged_with_discrete(job, summed, run, peaks)
+        stuck = stuck_problems(graph, steps, None if summed else positions, run.records.positions)
+        fit = _judged_with_discrete(job, summed, run, peaks, stuck)
     return replace(fit, updates=_updates(target, steps))
 
 
@@ -93,12 +95,11 @@ def _updates(target: Target, steps: list[Step]) -> dict[str, str]:
 
 
 def _judged_with_discrete(
-    job: Job, summed: Summed | None, run: gibbs.Run, peaks: list
+    job: Job, summed: Summed | None, run: gibbs.Run, peaks: list, stuck: list[str]
 ) -> ProgramFit:
     target, positions, continuous = job.target, run.records.positions, None
-    # A label that the data settle never changes, which is no fault.
     judged = ~target.discrete | (np.ptp(positions, axis=(0, 1)) > 0)
-    problems = rounding_problems(target, positions)
+    problems = stuck + rounding_problems(target, positions)
     if judged.any():
         problems += chain_problems(positions[..., judged], target.owners[judged], {})
     if summed:

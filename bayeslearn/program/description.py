@@ -127,6 +127,8 @@ def _cause(site: Site) -> str:
         return "is a factor"
     if site.improper:
         return "has an improper distribution"
+    if site.mixed:
+        return "has a prior that depends on a discrete site"
     if site.scale and not (site.scale.constant and (value_of(site.scale) == 1).all()):
         return "has its log density scaled"
     if site.role == "observed":

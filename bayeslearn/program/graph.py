@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, cast
 
 import jax
@@ -17,6 +18,7 @@ type Operation = Primitive | Callable[..., Any]
 
 FLOAT = np.dtype(float)
 
+_LOGS = {"xlogy": jax.lax.log, "xlog1py": jax.lax.log1p}
 _serials = itertools.count()
 _TRULY_NARROW: set[int] = set()
 
@@ -173,6 +175,13 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
         return inline(params["jaxpr"], operands)
     if op.name == "custom_jvp_call" and constant:
         return inline(params["call_jaxpr"], operands)
+    if (
+        op.name == "custom_jvp_call"
+        and (log := _LOGS.get(_called(params)))
+        and operands[0].constant
+    ):
+        shapes = (jax.ShapeDtypeStruct(node.shape, node.dtype) for node in operands)
+        return inline(_times_log(log, *shapes), operands)
     if op.name == "convert_element_type" and operands[0].dtype == avals[0].dtype:
         return [operands[0]]
     if op.name == "reshape" and operands[0].shape == avals[0].shape and not params["dimensions"]:
@@ -193,6 +202,16 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
         Node(aval.shape, aval.dtype, _pick, (results,), {"index": index}, constant)
         for index, aval in enumerate(avals)
     ]
+
+
+def _called(params: Mapping[str, Any]) -> str:
+    return params["call_jaxpr"].jaxpr.debug_info.func_name
+
+
+@lru_cache(maxsize=64)
+def _times_log(log: Callable[[Any], Any], *shapes: Any) -> Any:
+    """x log y. JAX's has no gradient at 0 log 0, as at a row with no exposure and no events."""
+    return jax.make_jaxpr(lambda x, y: x * log(y + (x == 0)))(*shapes)
 
 
 def _pick(results: Sequence[Any], index: int) -> Any:

@@ -1,6 +1,7 @@
 """Cheaper forms of the commonest likelihoods. Each equals the site's own summed log density."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import jax
@@ -20,26 +21,22 @@ _MOST_DESIGN_ENTRIES = 2**26
 _BLOCK = 16
 
 
-def summed_term(site: Site) -> Node:
-    """A site's term in the log joint, in the cheapest form that is known for it."""
+def summed_term(site: Site, values: Container[Node]) -> Node:
+    """A site's term in the log joint, in its cheapest form that bypasses no latent's `values`."""
     assert site.total is not None
     assert site.pointwise is not None
     plain = site.role == "observed" and site.value.constant and not (site.mask or site.scale)
-    if not plain or site.event_dim or site.total.constant:
+    if not plain or site.event_dim or site.total.constant or site.pointwise.size < _FEW_ROWS:
         return site.total
     observed = np.broadcast_to(value_of(site.value), site.pointwise.shape).astype(float)
     given = site.parameters
-    if site.family is dist.Poisson:
-        rate, counts = given["rate"], (datum(observed), datum(-special.gammaln(observed + 1).sum()))
-        if rate.name == "exp":
-            return scalar(_log_poisson, *rate.inputs, *counts)
-        return scalar(_poisson, rate, *counts)
-    if site.pointwise.size < _FEW_ROWS:
-        return site.total
     if site.family is dist.Normal:
         return _compressed_normal(observed, given["loc"], given["scale"]) or site.total
     if "total_count" not in given and (logits := logits_of(site)):
         return scalar(_bernoulli, logits, datum(1 - 2 * observed))
+    if site.family is dist.Poisson and given["rate"].name == "exp" and given["rate"] not in values:
+        constant = datum(-special.gammaln(observed + 1).sum())
+        return scalar(_poisson, *given["rate"].inputs, datum(observed), constant)
     return site.total
 
 
@@ -136,12 +133,7 @@ def _normal(rows: jax.Array, constant: jax.Array, sigma: jax.Array, *residuals: 
     return constant - rows * jnp.log(sigma) - sum(jnp.sum(each**2) for each in residuals) / 2
 
 
-def _poisson(rate: jax.Array, counts: jax.Array, constant: jax.Array) -> jax.Array:
-    """NumPyro's own has no gradient at a row with no exposure and no events."""
-    return constant + jnp.sum(counts * jnp.log(jnp.where(counts > 0, rate, 1)) - rate)
-
-
-def _log_poisson(log_rate: jax.Array, counts: jax.Array, constant: jax.Array) -> jax.Array:
+def _poisson(log_rate: jax.Array, counts: jax.Array, constant: jax.Array) -> jax.Array:
     return constant + jnp.sum(counts * log_rate - jnp.exp(log_rate))
 
 

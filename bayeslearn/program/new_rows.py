@@ -6,7 +6,7 @@ is guessed from names: each reading is tried on the program, and kept only if it
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -17,6 +17,8 @@ from bayeslearn.program.arguments import parameters, read_arguments, require_fin
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node, evaluate, upstream
 from bayeslearn.program.simulation import Simulation, simulation
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.discrete import row_labels
 from bayeslearn.program.target import Target
 
 _MOST_COUNTERS = 3
@@ -30,6 +32,7 @@ class Predictor:
     response: str
     from_prior: bool
     latents: Mapping[str, np.ndarray]
+    fresh: tuple[str, ...] = ()  # labels that each new row draws for itself
 
     def at_fitted_rows(self) -> Simulation:
         return simulation(self.target, self._fitted, self.response, self.from_prior)
@@ -47,6 +50,11 @@ class Predictor:
         if rows is None or not columns:
             return simulation(self.target, self._fitted | given, self.response, self.from_prior)
         if not all(_equal(value, self._fitted[name]) for name, value in present.items()):
+            labels = self.target.trace.discrete and row_labels(
+                Dependence(self.target), self.response
+            )
+            if labels and not self.fresh:
+                return replace(self, fresh=(labels.name,)).at(new)
             self._require_rows_alike(columns)
         omitted = [name for name in columns if name not in present]
         arguments = given | present | {name: _filler(self._fitted[name], rows) for name in omitted}
@@ -80,7 +88,7 @@ class Predictor:
         for changed in _subsets(counters[:_MOST_COUNTERS]):
             arguments = {**self._fitted, **dict.fromkeys(changed, rows), **given}
             try:
-                result = simulation(self.target, arguments, self.response, from_prior)
+                result = simulation(self.target, arguments, self.response, from_prior, self.fresh)
             except (DataError, ModelError) as error:
                 refusal = error
                 continue
@@ -114,7 +122,9 @@ class Predictor:
         counts = {shape[0] for shape in shapes} - {size for s in shapes for size in s[1:]} - {1}
         advice = "so the fit says nothing about new rows. predict() gives the fitted rows."
         for site in self.target.trace.having("latent"):
-            if counts.intersection(site.value.shape) and not self.from_prior:
+            if counts.intersection(site.value.shape) and not (
+                self.from_prior or site.name in self.fresh
+            ):
                 raise DataError(f"Site {site.name!r} has a latent for each fitted row, {advice}")
         if len(self._shape) == self.target.trace.sites[self.response].event_dim > 0:
             raise DataError(f"Site {self.response!r} models its rows jointly, {advice}")

@@ -80,8 +80,8 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
         arrays |= _whereabouts(base)
     elif free is not None:
         arrays |= _integer_range(site["name"], _elementwise(base.support))
-    # Such a latent is in its support by construction, and checking that again slows the compiler.
-    terms = (_unchecked(fn) if continuous else fn).log_prob(value)
+    # A continuous latent is in its support by construction, and checking that slows the compiler.
+    terms = (fn if free is None else _validating(fn, on=not continuous)).log_prob(value)
     # `to_event` sums over what are really separate observations.
     summed = fn.event_dim > base.event_dim and role == "observed"
     arrays["pointwise"] = _separate_terms(base, value, arrays["mask"]) if summed else terms
@@ -111,11 +111,11 @@ def _integer_range(name: str, support: Any) -> dict[str, Any]:
     return {"lowest": support.lower_bound, "highest": getattr(support, "upper_bound", None)}
 
 
-def _unchecked(distribution: Any) -> Any:
+def _validating(distribution: Any, on: bool) -> Any:
     bare = copy.copy(distribution)
-    bare._validate_args = False
+    bare._validate_args = on
     if isinstance(bare, _WRAPPERS):
-        bare.base_dist = _unchecked(bare.base_dist)
+        bare.base_dist = _validating(bare.base_dist, on)
     return bare
 
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -28,13 +28,22 @@ class Simulation(NamedTuple):
 
 
 def simulation(
-    target: Target, arguments: Mapping[str, Any], response: str, from_prior: bool
+    target: Target,
+    arguments: Mapping[str, Any],
+    response: str,
+    from_prior: bool,
+    fresh: Collection[str] = (),
 ) -> Simulation:
-    """Trace the program on these arguments. Only `response` has its observed values ignored."""
+    """Trace the program on these arguments. Only `response` has its observed values ignored.
+
+    The latents in `fresh` are drawn anew, whatever their fitted values.
+    """
     fitted = target.trace.sites
     shapes = {site.name: site.value.shape for site in target.trace.having("latent")}
 
     def forwards(words: jax.Array, latents: Mapping[str, jax.Array]) -> list[Any]:
+        latents = {name: value for name, value in latents.items() if name not in fresh}
+
         def choose(site: Message, current: Callable[[Any], Any]) -> Any:
             name = site["name"]
             if name not in fitted:

@@ -28,6 +28,7 @@ class Site:
         supported: Which observed values lie in the support.
         centre, spread: Roughly where the prior puts an unconstrained latent, if that is known.
         lowest, highest: The range of a discrete latent, which may have no upper end.
+        mixed: Whether its true prior is a mixture over a discrete site that was summed out.
         resolved: The unconstrained range outside which float64 rounds a value onto its bound.
         plates: The plate of each axis that has one.
     """
@@ -53,6 +54,7 @@ class Site:
     discrete: bool = False
     support: str = ""
     improper: bool = False
+    mixed: bool = False
     unbounded: bool = False
     resolved: tuple[float, float] = (-np.inf, np.inf)
 

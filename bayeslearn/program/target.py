@@ -160,7 +160,8 @@ def build_target(program: Program, arguments: Arguments, device: Device) -> Targ
     traced = trace(program, arguments.values)
     check_trace(traced, arguments)
     latents = traced.having("latent")
-    terms = {name: summed_term(site) for name, site in traced.sites.items() if site.total}
+    values = {site.value for site in latents}
+    terms = {name: summed_term(site, values) for name, site in traced.sites.items() if site.total}
     sums = Terms(
         scalar(_add, *(terms[site.name] for site in latents)),
         scalar(_add, *(terms[site.name] for site in traced.having("observed", "factor"))),

@@ -10,8 +10,12 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.marginals import Drawn, Marginals
 from bayeslearn.program.description import require_continuous
+from bayeslearn.program.sites import included
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.discrete import row_labels, summed_rows
 from bayeslearn.results.fit import Peak
 from bayeslearn.results.integrated import exact_marginals
+from bayeslearn.results.loo import Block, Pointwise
 from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.samplers.independent import Integral
 
@@ -32,6 +36,26 @@ class StructuredFit(ProgramFit):
                 "enter terms of their own."
             )
         return super()._estimate_evidence(se, method)
+
+    def log_likelihood(self) -> Mapping[str, np.ndarray]:
+        return {**super().log_likelihood(), **self._without_labels}
+
+    def _in_blocks(self, site: str) -> Pointwise:
+        if (terms := self._without_labels.get(site)) is None:
+            return super()._in_blocks(site)
+        flat = terms.reshape(*terms.shape[:2], -1)
+        return Pointwise(terms.shape[2:], iter([Block(np.arange(flat.shape[2]), flat)]))
+
+    @cached_property
+    def _without_labels(self) -> Mapping[str, np.ndarray]:
+        """The log likelihood where each row has a label. A row left out takes its label along."""
+        graph, positions, found = Dependence(self.target), self.chains.positions, {}
+        for name in self.observed:
+            if labels := row_labels(graph, name):
+                terms = summed_rows(self.target, labels, positions.reshape(-1, self.target.size))
+                shape = included(graph.sites[name]).shape
+                found[name] = terms.reshape(positions.shape[:2] + shape)
+        return found
 
     def _peak_position(self, at: Peak) -> np.ndarray:
         require_continuous(self.target.trace, "a mode, an MLE, BIC or AIC")

@@ -17,7 +17,6 @@ from bayeslearn.program.structure.own import Mismatch, own_conditional
 from bayeslearn.samplers.gibbs_updates import (
     Draw,
     Enumerate,
-    Relabel,
     Slice,
     ThenDraw,
     Update,
@@ -111,7 +110,7 @@ def _general(graph: Dependence, name: str) -> Step:
     if site.value.size > 1:
         if labels := labels_of(graph, name):
             work = len(labels.levels) * labels.density.terms.work
-            return Step(Relabel(labels), (name,), "enumeration, of all elements at once", work)
+            return Step(Draw(labels), (name,), "enumeration, of all elements at once", work)
         if density := separate(graph, name):
             work = 2 * _SLICE_EVALUATIONS * density.terms.work
             update = Slice(density, name, 1, site.discrete)

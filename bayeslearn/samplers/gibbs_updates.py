@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from bayeslearn.program.structure.dependence import STATIC, Free, Total, pytree
-from bayeslearn.program.structure.discrete import Labels, defined
+from bayeslearn.program.structure.discrete import defined
 from bayeslearn.program.structure.gaussian import GaussianBlock
 
 _WIDTH_IN_JUMPS = 12.0  # wide enough for nearly independent draws, at about four evaluations
@@ -33,17 +33,6 @@ class Draw:
 
     def apply(self, state: State, unit: Any, key: jax.Array, gain: jax.Array) -> State:
         return state._replace(free=state.free | self.conditional.draw(state.free, key)[0])
-
-
-@pytree
-class Relabel:
-    """Enumeration for all of a site's elements at once."""
-
-    labels: Labels
-    units = 1
-
-    def apply(self, state: State, unit: Any, key: jax.Array, gain: jax.Array) -> State:
-        return state._replace(free=state.free | self.labels.draw(state.free, key))
 
 
 @pytree
@@ -152,4 +141,4 @@ class ThenDraw:
         return self.block.apply(self.update.apply(state, unit, first, gain), 0, second, gain)
 
 
-type Update = Draw | Relabel | Enumerate | Slice | ThenDraw
+type Update = Draw | Enumerate | Slice | ThenDraw

@@ -11,6 +11,7 @@ from scipy import special
 from bayeslearn.conjugate.quadrature import Grid, Unresolved, integrate
 from bayeslearn.errors import quoted
 from bayeslearn.program.structure.batches import Batched
+from bayeslearn.program.structure.gaussian import GaussianBlock, gaussian_block
 from bayeslearn.program.structure.integrable import Collapsed, Integrable, NotExact
 from bayeslearn.samplers.splitmix import key_from
 
@@ -114,12 +115,33 @@ def _integral(problem: Integrable, log_density: Batched) -> Integral:
 
 
 def _landmarks(problem: Integrable) -> list[np.ndarray]:
-    """Where a scalar that is not on a log scale may be: in its prior's range, or at the data."""
+    """Where a scalar may be, beyond the scan's reach: in its prior's range, or as the data say."""
     target = problem.graph.target
     chosen = np.isin(target.owners, problem.scalars)
     centres, spreads = (each[chosen] for each in target.prior_range)
     marks = centres[:, None] + spreads[:, None] * np.linspace(-3, 3, 7)
-    levels = target.unbounded[chosen] * target.data_level
-    return [
-        np.append(own[np.isfinite(own)], level) for own, level in zip(marks, levels, strict=True)
-    ]
+    if problem.locations:
+        marks = np.hstack([marks, _least_squares(problem)[:, chosen].T])
+    return [own[np.isfinite(own)] for own in marks]
+
+
+def _least_squares(problem: Integrable) -> np.ndarray:
+    """Positions with the coefficients that best fit the data, at scales from tiny to huge.
+
+    A heavy-tailed prior can make a second mode of its own, which would hide this one.
+    """
+    assert problem.block is not None
+    graph, names = problem.graph, (*problem.block.names, *problem.locations)
+    block, scales = gaussian_block(graph, names, problem.locations), np.linspace(-20, 20, 5)
+    points = np.outer(scales, np.ones(np.isin(graph.target.owners, problem.scalars).sum()))
+    points = np.vstack([_with_case(points, case) for case in problem.cases])
+    if block is None:
+        raise NotExact(f"site {quoted(names)} has too many coefficients")
+    found = Batched(_fitted, (problem.collapsed, block), block.work, graph.target.device)(points)
+    values = {name: found[name] for name in problem.locations}
+    return graph.target.unconstrain(values, np.zeros((len(points), graph.target.size)))
+
+
+def _fitted(owners: tuple[Collapsed, GaussianBlock], point: jax.Array) -> Any:
+    collapsed, block = owners
+    return block.centre(collapsed.given(point))[0]

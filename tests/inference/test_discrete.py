@@ -12,7 +12,7 @@ from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
 import bayeslearn as bl
-from tests.monte_carlo import assert_evidence, assert_mean
+from tests.monte_carlo import assert_evidence, assert_mean, quiet_fit
 
 RNG = np.random.default_rng(2)
 COUNTS = RNG.poisson(np.repeat([3.0, 1.3], [12, 18]))
@@ -125,3 +125,67 @@ def test_labels_that_depend_on_each_other_are_not_treated_apart(method):
     logs = np.log(stay[np.c_[np.zeros(256, int), paths[:, :-1]], paths]).sum(axis=1)
     logs += stats.norm(2 * paths, 1.5).logpdf(y).sum(axis=1)
     assert_mean(bl.fit(chain, method=method, seed=0).draws["state"], special.softmax(logs) @ paths)
+
+
+def test_rows_are_left_out_and_predicted_without_their_labels():
+    fit = bl.fit(outliers, {"y": Y}, seed=0)
+    share, shift = (fit.draws[name][..., None] for name in ("share", "shift"))
+    terms = np.log(share * stats.norm(shift).pdf(Y) + (1 - share) * stats.norm.pdf(Y))
+    np.testing.assert_allclose(fit.log_likelihood()["y"], terms)
+    plain = -np.log(np.exp(-terms).mean(axis=(0, 1))).sum()
+    assert fit.loo().elpd == pytest.approx(plain, abs=0.05)
+    assert_mean(fit.predict({"y": np.ones(3)}).draws - share * shift, 0)
+
+
+@pytest.mark.parametrize("method", ["auto", "gibbs"])
+def test_a_label_that_can_make_an_observation_impossible(method):
+    y = np.array([0, 0, 0, 0, 0, 3, 1, 4, 2, 0, 5] * 2)
+
+    def inflated():
+        present = sample("present", dist.Bernoulli(0.6).expand([len(y)]))
+        sample("y", dist.Poisson(present * sample("rate", dist.Gamma(2, 1))), obs=y)
+
+    rate = np.linspace(0.01, 12, 1200)
+    terms = 0.6 * stats.poisson(rate[:, None]).pmf(y) + 0.4 * (y == 0)
+    joint = terms.prod(axis=1) * stats.gamma(2).pdf(rate)
+    fit = bl.fit(inflated, method=method, seed=0)
+    assert_mean(fit.draws["rate"], joint @ rate / joint.sum())
+    assert_evidence(fit.evidence(), np.log(np.trapezoid(joint, rate)), errors=4)
+
+
+def test_labels_alone_are_summed_exactly():
+    def program():
+        z = sample("z", dist.DiscreteUniform(np.arange(40) % 2, 2, validate_args=False))
+        sample("y", dist.Normal(z, 1), obs=Y)
+
+    prior = np.where(np.arange(40)[:, None] % 2, [0, 0.5, 0.5], 1 / 3)
+    joint = prior * stats.norm(range(3)).pdf(Y[:, None])
+    fit = bl.fit(program, seed=0)
+    assert fit.evidence().log == pytest.approx(np.log(joint.sum(axis=1)).sum())
+    assert_mean(fit.draws["z"], joint @ np.arange(3) / joint.sum(axis=1))
+
+
+def test_a_prior_that_a_discrete_site_sets_is_not_drawn_from():
+    def program():
+        slab = sample("slab", dist.Bernoulli(0.5))
+        effect = sample("effect", dist.Normal(0, jnp.where(slab, 3, 0.01)))
+        sample("y", dist.StudentT(30, effect, 1), obs=3.0)
+
+    with pytest.raises(bl.ModelError, match="'effect' has a prior that depends on a discrete"):
+        bl.fit(program, method="smc", seed=0)
+
+
+def test_values_that_cannot_move_are_reported():
+    x = RNG.normal(size=(40, 13))
+
+    def vague_slab():
+        used = sample("used", dist.Bernoulli(0.5).expand([13]))
+        effects = sample("effects", dist.Normal(0, 1e5).expand([13]))
+        sample("y", dist.StudentT(9, x @ (used * effects), 1), obs=Y + x[:, 0])
+
+    def constrained():
+        used = sample("used", dist.Bernoulli(0.15).expand([20]))
+        numpyro.factor("three", jnp.where(used.sum() == 3, 0, -jnp.inf))
+
+    assert "'used' never changed" in quiet_fit(vague_slab, draws=100, seed=0).problems[0]
+    assert "'used'" in quiet_fit(constrained, draws=100, seed=0).problems[0]

@@ -245,3 +245,56 @@ def test_a_refit_on_new_data_compiles_nothing(compilations):
     compilations.clear()
     exact(centred_schools, {"se": 2 * SE, "y": EFFECTS[::-1]}).draws  # noqa: B018
     assert not compilations
+
+
+@pytest.mark.parametrize("rows", [3, 90])
+def test_the_plainest_poisson_model(rows):
+    counts = GROUP[:rows]
+    fit = exact(lambda: sample("y", dist.Poisson(sample("rate", dist.Gamma(2, 1))), obs=counts))
+    assert fit.summary().loc["rate", "mean"] == pytest.approx((2 + counts.sum()) / (1 + rows))
+
+
+def test_a_heavy_tailed_prior_does_not_hide_a_distant_slope():
+    y = -5e4 * X + 100 * Y
+
+    def program():
+        a, b = sample("a", dist.Normal(0, 1e6)), sample("b", dist.StudentT(7, 0, 2.5))
+        sample("y", dist.Normal(a + b * X, sample("s", dist.HalfCauchy(1e4))), obs=y)
+
+    line = stats.linregress(X, y)
+    assert exact(program).summary().loc["b", "mean"] == pytest.approx(
+        line.slope, abs=line.stderr / 9
+    )
+
+
+def test_a_step_in_a_scale_is_summarised_from_the_draws(schools_truth):
+    def program(se, y):
+        tau = numpyro.handlers.trace(centred_schools).get_trace(se, y)["tau"]["value"]
+        numpyro.deterministic("small", 1.0 * (tau < 3))
+
+    expect, _ = schools_truth
+    small = exact(program, {"se": SE, "y": EFFECTS}).summary().loc["small"]
+    assert (
+        abs(small["mean"] - expect(lambda t: 1, 3) / expect(lambda t: 1)) < 4 * small["mcse_mean"]
+    )
+
+
+def test_a_concentration_with_a_heavy_tail():
+    wins = np.array([0, 1, 4, 2, 9, 5, 3, 0, 7, 2])
+
+    def program():
+        k = sample("k", dist.HalfCauchy(10))
+        sample(
+            "y", dist.Binomial(20, sample("p", dist.Beta(k / 5, 0.8 * k).expand([10]))), obs=wins
+        )
+
+    def joint(u):
+        k = np.exp(u)
+        return (
+            k
+            * stats.halfcauchy(0, 10).pdf(k)
+            * stats.betabinom(20, k / 5, 0.8 * k).pmf(wins).prod()
+        )
+
+    truth = np.log(integrate.quad(joint, -10, 20, epsabs=0, epsrel=1e-8, points=[2])[0])
+    assert exact(program).evidence().log == pytest.approx(truth, abs=1e-6)

@@ -108,5 +108,5 @@ def test_a_frequency_is_left_to_a_sampler():
         wave = jnp.sin(sample("omega", dist.Uniform(0, 30)) * X)
         sample("y", dist.Normal(sample("a", dist.Normal(0, 1)) * wave, 1), obs=Y)
 
-    with pytest.raises(bl.ModelError, match="'omega' enters through a function that is not linear"):
+    with pytest.raises(bl.ModelError, match="'omega' enters through an operation not known"):
         bl.fit(program, method="exact")

@@ -1,7 +1,7 @@
 """Discrete latents: their values, and the continuous posterior that is left by summing them out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import wraps
 from typing import Any, NamedTuple
@@ -16,7 +16,14 @@ from bayeslearn.program.function import Function
 from bayeslearn.program.graph import value_of
 from bayeslearn.program.running import capture
 from bayeslearn.program.sites import Layout, Site
-from bayeslearn.program.structure.dependence import STATIC, Dependence, Free, Total, pytree
+from bayeslearn.program.structure.dependence import (
+    STATIC,
+    Dependence,
+    Free,
+    Total,
+    is_plain,
+    pytree,
+)
 from bayeslearn.program.structure.elements import Separate, separate
 from bayeslearn.program.target import Target, Terms, build_target
 from bayeslearn.program.tracing import flatten, unflatten
@@ -53,19 +60,42 @@ class Labels:
     density: Separate
     levels: Any
     name: str = field(metadata=STATIC)
+    may_be_impossible: bool = field(metadata=STATIC)
 
     def table(self, free: Free) -> jax.Array:
         """The log density of each level and element."""
-        like = free[self.name]
-        return defined(
-            jax.vmap(lambda k: self.density(free | {self.name: jnp.full_like(like, k)}))(
-                self.levels
-            )
-        )
 
-    def draw(self, free: Free, key: jax.Array) -> Free:
-        chosen = jax.random.categorical(key, self.table(free), axis=0)
-        return {self.name: self.levels[chosen].reshape(free[self.name].shape)}
+        def at(values: jax.Array) -> jax.Array:
+            return self.density(free | {self.name: values.reshape(free[self.name].shape)})
+
+        every = jnp.broadcast_to(self.levels[:, None], (len(self.levels), free[self.name].size))
+        return _over_possible(jax.vmap(at), every, self.may_be_impossible)
+
+    def centre(self, free: Free) -> tuple[Free, jax.Array]:
+        table = self.table(free)
+        return self._placed(free, table, table.argmax(axis=0))
+
+    def draw(self, free: Free, key: jax.Array) -> tuple[Free, jax.Array]:
+        table = self.table(free)
+        return self._placed(free, table, jax.random.categorical(key, table, axis=0))
+
+    def _placed(self, free: Free, table: jax.Array, chosen: jax.Array) -> tuple[Free, jax.Array]:
+        logs = jnp.take_along_axis(jax.nn.log_softmax(table, axis=0), chosen[None], axis=0)
+        return {self.name: self.levels[chosen].reshape(free[self.name].shape)}, logs.sum()
+
+
+def _over_possible(density: Callable[[Any], Any], options: jax.Array, guarded: bool) -> jax.Array:
+    """An impossible option would spoil the gradient, so the best is evaluated in its place."""
+    if not guarded:
+        return defined(density(options))
+    trial = defined(jax.lax.stop_gradient(density(options)))
+    best = jnp.take_along_axis(options, trial.argmax(axis=0)[None], axis=0)
+    possible = trial > -jnp.inf
+    return jnp.where(possible, density(jnp.where(possible, options, best)), -jnp.inf)
+
+
+def _may_be_impossible(graph: Dependence, *names: str) -> bool:
+    return any(x.name not in names and not x.unbounded for x in graph.entered_by(*names))
 
 
 def defined(log_density: jax.Array) -> jax.Array:
@@ -76,7 +106,28 @@ def defined(log_density: jax.Array) -> jax.Array:
 def labels_of(graph: Dependence, name: str) -> Labels | None:
     own = levels(graph.latents[name])
     density = separate(graph, name) if own and len(own) <= _MOST_CASES else None
-    return Labels(density, np.array(own, float), name) if density else None
+    guarded = _may_be_impossible(graph, name)
+    return Labels(density, np.array(own, float), name, guarded) if density else None
+
+
+def row_labels(graph: Dependence, observed: str) -> Labels | None:
+    """The labels, if any, of which each observation at this site has one to itself."""
+    site = graph.sites[observed]
+    for name in graph.behind(site.total).intersection(graph.target.trace.discrete):
+        alone = {each.name for each in graph.entered_by(name)} == {name, observed}
+        labels = labels_of(graph, name) if alone and is_plain(site) else None
+        if labels and all(grouping.index is None for grouping in labels.density.groupings):
+            return labels
+    return None
+
+
+def summed_rows(target: Target, labels: Labels, positions: np.ndarray) -> np.ndarray:
+    """At each position, the log likelihood of each of `row_labels` with its label summed out."""
+
+    def terms(position: jax.Array) -> jax.Array:
+        return logsumexp(_on_jax(labels).table(unflatten(position, target.trace.layout)), axis=0)
+
+    return Function(*capture(terms, positions[0]), target.device).map(positions)
 
 
 @pytree
@@ -87,6 +138,7 @@ class Summation:
     others: Total
     cases: Free  # a row for each
     blank: Free
+    may_be_impossible: bool = field(metadata=STATIC)
 
     def log_density(self, free: Free) -> jax.Array:
         return logsumexp(self._by_case(free))
@@ -95,20 +147,24 @@ class Summation:
         """All latents, from the continuous ones."""
         key, *keys = jax.random.split(key, 1 + len(self.labels))
         row = jax.random.categorical(key, self._by_case(free))
-        free = self.blank | free | {name: jnp.asarray(x)[row] for name, x in self.cases.items()}
+        free = self._in_case(free, row)
         for site, own in zip(self.labels, keys, strict=True):
-            free = free | site.draw(free, own)
+            free = free | site.draw(free, own)[0]
         return free
 
+    def _in_case(self, free: Free, row: jax.Array) -> Free:
+        return self.blank | free | {name: rows[row] for name, rows in self.cases.items()}
+
     def _by_case(self, free: Free) -> jax.Array:
-        def given(case: Free) -> jax.Array:
-            at = self.blank | free | case
+        def given(row: jax.Array) -> jax.Array:
+            at = self._in_case(free, row)
             sums = [
                 logsumexp(x.table(at), axis=0).sum() + x.density.unowned(at) for x in self.labels
             ]
             return self.others(at) + sum(sums)
 
-        return defined(jax.vmap(given)(self.cases) if self.cases else given({})[None])
+        rows = jnp.arange(max(map(len, self.cases.values()), default=1))
+        return _over_possible(jax.vmap(given), rows, self.may_be_impossible)
 
 
 class Summed(NamedTuple):
@@ -127,14 +183,17 @@ def sum_out(graph: Dependence) -> Summed | None:
         return None
     if (summation := _summation(graph)) is None:
         return None
-    # The program at any one value of the discrete sites has the right layout and transforms, and
-    # a proper prior for SMC to start from. Its likelihood is replaced by what is left of the sum.
+    # The program at any one value of the discrete sites has the right layout and transforms. Its
+    # likelihood is replaced by whatever the sum adds to its prior.
     fixed = {name: summation.blank[name].astype(int) for name in discrete}
     program = wraps(joint.program)(
         lambda **given: handlers.condition(joint.program, fixed)(**given)
     )
     target = build_target(program, joint.arguments, joint.device)
-    layout = target.trace.layout
+    layout, sites = target.trace.layout, target.trace.sites
+    for site in graph.entered_by(*discrete):
+        if site.name in layout:
+            sites[site.name] = replace(sites[site.name], mixed=True, centre=None, spread=None)
 
     def terms(position: jax.Array) -> Terms:
         prior, _, jacobian = target.density.code(_on_jax(target.density.arrays), position)
@@ -173,7 +232,7 @@ def _summation(graph: Dependence) -> Summation | None:
         return None
     blank = {name: _lowest(graph.latents[name]) for name in trace.discrete}
     by_site = _columns(cases(graph, listed), {name: trace.layout[name] for name in listed})
-    return Summation(labels, others, by_site, blank)
+    return Summation(labels, others, by_site, blank, _may_be_impossible(graph, *listed))
 
 
 def _lowest(site: Site) -> np.ndarray:

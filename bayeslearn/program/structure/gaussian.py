@@ -183,9 +183,15 @@ class GaussianBlock:
         return self.named(free, solution.at(noise)), solution.log_peak - jnp.sum(noise**2) / 2
 
 
-def gaussian_block(graph: Dependence, names: tuple[str, ...]) -> GaussianBlock | None:
-    """For one of `find_blocks`. None if too many of its coefficients are tied to each other."""
-    entered, first = graph.entered_by(*names), graph.latents[names[0]].free
+def gaussian_block(
+    graph: Dependence, names: tuple[str, ...], flat: Collection[str] = ()
+) -> GaussianBlock | None:
+    """For one of `find_blocks`. None if too many of its coefficients are tied to each other.
+
+    Those of the names that are `flat` have their priors ignored, and are solved for as values.
+    """
+    entered = [site for site in graph.entered_by(*names) if site.name not in flat]
+    first = graph.latents[names[0]].free
     assert first is not None
     normal = [node for site in entered if roles(site) for node in _residuals(graph, site)]
     logistic = {site: linear for site in entered if (linear := logits_of(site))}
@@ -198,7 +204,7 @@ def gaussian_block(graph: Dependence, names: tuple[str, ...]) -> GaussianBlock |
     dense = sum(graph.latents[name].value.size for name in names[bool(groupings) :])
     if dense > _MOST_DENSE or not shapes:
         return None
-    part = graph.part(normal)
+    part = graph.part(normal, valued=flat)
     work = (dense + 2) * (part.work + (dense + 2) * sum(map(math.prod, shapes)))
     logits = [_logits(graph, site, linear) for site, linear in logistic.items()]
     return GaussianBlock(part, logits, groupings, names, work)

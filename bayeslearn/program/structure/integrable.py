@@ -26,7 +26,7 @@ from bayeslearn.program.structure.dependence import (
     is_plain,
     pytree,
 )
-from bayeslearn.program.structure.discrete import cases, count_cases
+from bayeslearn.program.structure.discrete import Labels, cases, count_cases, labels_of
 from bayeslearn.program.structure.families import ConjugateSite, conjugate_site
 from bayeslearn.program.structure.gaussian import (
     GaussianBlock,
@@ -43,7 +43,7 @@ _SMOOTH = {
     *("logistic", "pow", "rsqrt", "sqrt", "square", "tanh"),
 }
 
-type Closed = GaussianBlock | ConjugateSite
+type Closed = GaussianBlock | ConjugateSite | Labels
 
 
 class NotExact(ModelError):
@@ -95,6 +95,7 @@ class Integrable(NamedTuple):
     collapsed: Collapsed
     block: GaussianBlock | None
     scalars: list[str]
+    locations: list[str]  # those of the scalars that are coefficients
     cases: np.ndarray
 
     @property
@@ -112,29 +113,34 @@ def integrable(graph: Dependence) -> Integrable:
     names = next(find_blocks(graph, graph.latents), ())
     conjugate = list(_conjugate_sites(graph, names))
     gone = {*names, *(each.name for each in conjugate)}
+    discrete = [name for name in trace.discrete if name not in gone]
     scalars = [name for name in graph.latents if name not in gone and name not in trace.discrete]
     _require_known_likelihoods(graph, gone, scalars)
-    _require_scales(graph, names, scalars)
+    locations = _require_scales(graph, names, scalars)
     count = sum(math.prod(trace.layout[name]) for name in scalars)
     if count > 2:
         raise NotExact(f"{count} scalars of {quoted(scalars)} are not conjugate, and 2 is the most")
-    if count_cases(graph, trace.discrete) > _MOST_CASES[count]:
-        raise NotExact(f"the discrete site {quoted(trace.discrete)} has too many values to list")
+    if count_cases(graph, discrete) > _MOST_CASES[count]:
+        raise NotExact(f"the discrete site {quoted(discrete)} has too many values to list")
     block = gaussian_block(graph, names) if names else None
     if names and not block:
         raise NotExact(f"site {quoted(names)} has too many coefficients, or no data")
     closed: list[Closed] = [*([block] if block else []), *conjugate]
     everything, layout = graph.total(graph.sites.values()), tuple(trace.layout.items())
-    collapsed = Collapsed(everything, closed, layout, (*scalars, *trace.discrete))
-    return Integrable(graph, collapsed, block, scalars, cases(graph, trace.discrete))
+    collapsed = Collapsed(everything, closed, layout, (*scalars, *discrete))
+    return Integrable(graph, collapsed, block, scalars, locations, cases(graph, discrete))
 
 
-def _conjugate_sites(graph: Dependence, block: Collection[str]) -> Iterator[ConjugateSite]:
+def _conjugate_sites(graph: Dependence, block: Collection[str]) -> Iterator[ConjugateSite | Labels]:
     """The largest first, among those that share no term with each other or with the block."""
     taken = {site.name for site in graph.entered_by(*block)}
     for name in sorted(graph.latents, key=lambda name: -graph.latents[name].value.size):
         own = {site.name for site in graph.entered_by(name)}
-        if name not in block and taken.isdisjoint(own) and (found := conjugate_site(graph, name)):
+        if name in block or not taken.isdisjoint(own):
+            continue
+        # Labels are summed only where nothing is continuous: a mixture has many modes.
+        labelled = graph.target.discrete.all() and count_cases(graph, [name]) > _MOST_CASES[1]
+        if found := labels_of(graph, name) if labelled else conjugate_site(graph, name):
             taken |= own
             yield found
 
@@ -152,31 +158,35 @@ def _require_known_likelihoods(graph: Dependence, gone: set[str], scalars: list[
             )
 
 
-def _require_scales(graph: Dependence, block: Collection[str], scalars: list[str]) -> None:
-    """Each scalar is a scale or hyperparameter, or else one more coefficient beside the block."""
+def _require_scales(graph: Dependence, block: Collection[str], scalars: list[str]) -> list[str]:
+    """Each scalar must be a scale or hyperparameter, or else a coefficient. Gives the latter."""
     sites = [site for site in graph.entered_by(*scalars) if not _is_root(graph, site, scalars)]
     normal = [own for site in sites if (own := roles(site))]
     means = [node for own in normal for node in own.linear]
     spreads = [node for own in normal for node in own.fixed]
     others = [node for site in sites if not roles(site) for node in site.parameters.values()]
-    rough = {*_bent(graph, spreads, with_data=True), *_bent(graph, means + others, with_data=False)}
+    rough = {
+        *roughly_entering(graph, spreads, with_data=True),
+        *roughly_entering(graph, means + others, with_data=False),
+    }
     found, (added, multiplying) = obstacles(graph, means), _entries(graph, block, means)
     for name in scalars:
         if name in rough:
-            raise NotExact(f"site {name!r} enters through a function that is not linear")
+            raise NotExact(f"site {name!r} enters through an operation not known to be linear")
         if name in multiplying and graph.latents[name].unbounded and name not in found.bent:
             raise NotExact(f"site {name!r} multiplies a coefficient of {quoted(block)}")
         if name in added and name in graph.behind(*spreads):
             raise NotExact(f"site {name!r} enters both a mean and a scale")
         if name in added and not (block and found.allow({*block, *added})):
             raise NotExact(f"site {name!r} enters a mean, but not as a normal coefficient does")
+    return [name for name in scalars if name in added]
 
 
 def _is_root(graph: Dependence, site: Site, scalars: list[str]) -> bool:
     return site.name in scalars and not graph.behind(*site.parameters.values())
 
 
-def _bent(graph: Dependence, nodes: list[Node], with_data: bool) -> Iterator[str]:
+def roughly_entering(graph: Dependence, nodes: list[Node], with_data: bool) -> Iterator[str]:
     """The latents that reach these nodes by a function that may give their density many modes."""
     for node in graph.operations(nodes):
         straight = linear_operands(node)

@@ -10,10 +10,11 @@ import numpy as np
 from bayeslearn.program.sites import Site
 from bayeslearn.program.structure.batches import Batched
 from bayeslearn.program.structure.dependence import Part, pytree
-from bayeslearn.program.structure.families import ConjugateSite
+from bayeslearn.program.structure.families import ConjugateSite, GammaSite, SimplexSite
 from bayeslearn.program.structure.gaussian import GaussianBlock, obstacles
-from bayeslearn.program.structure.integrable import Collapsed, Integrable
+from bayeslearn.program.structure.integrable import Collapsed, Integrable, roughly_entering
 
+_FAMILIES = (GammaSite, SimplexSite)
 _MOST_VALUES = 2**23  # of one site, over all the points
 _MOST_PROBES = 500
 
@@ -28,7 +29,7 @@ class _Reader:
 
     def __call__(self, point: jax.Array) -> tuple[Any, Any]:
         free, closed = self.collapsed.given(point), self.collapsed.closed
-        shapes = {x.name: x.parameters(free) for x in closed if not isinstance(x, GaussianBlock)}
+        shapes = {x.name: x.parameters(free) for x in closed if isinstance(x, _FAMILIES)}
         block = next((each for each in closed if isinstance(each, GaussianBlock)), None)
         if block is None:
             return {name: (x, jnp.zeros(x.shape)) for name, x in self.affine(free).items()}, shapes
@@ -57,7 +58,7 @@ def conditionals(problem: Integrable, points: np.ndarray) -> tuple[dict[str, Any
 
 
 def conjugate_sites(problem: Integrable) -> list[ConjugateSite]:
-    return [each for each in problem.collapsed.closed if not isinstance(each, GaussianBlock)]
+    return [each for each in problem.collapsed.closed if isinstance(each, _FAMILIES)]
 
 
 def _affine_sites(problem: Integrable, points: int) -> Iterator[Site]:
@@ -68,7 +69,9 @@ def _affine_sites(problem: Integrable, points: int) -> Iterator[Site]:
         known = behind <= {*block, *problem.collapsed.rest}
         simple = every_probe or site.name in block or behind.isdisjoint(block[:1])
         small = site.value.size * points <= _MOST_VALUES
-        if known and simple and small and obstacles(graph, [site.value]).allow(block):
+        # Across a jump the trapezoid rule is no better than its step.
+        smooth = set(problem.scalars).isdisjoint(roughly_entering(graph, [site.value], True))
+        if known and simple and small and smooth and obstacles(graph, [site.value]).allow(block):
             yield site
 
 
