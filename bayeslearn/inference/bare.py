@@ -9,10 +9,12 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayeslearn.errors import ModelError
-from bayeslearn.inference.entry import announce, choose_seed
+from bayeslearn.inference.entry import announce
 from bayeslearn.inference.programs import fit_program
 from bayeslearn.inference.settings import Settings
+from bayeslearn.program.arguments import Program
 from bayeslearn.results.fit import Fit
+from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.samplers.options import SMC
 
 
@@ -38,6 +40,12 @@ def sample(
         raise ModelError("SMC needs start to be a NumPyro distribution that covers the density.")
     else:
         base = dist.Normal(np.asarray(start, float), 1).mask(False)
+    fit = fit_program(density_program(log_density, base), {}, settings)
+    return announce(replace(fit, priors={}, unnormalised={}))
+
+
+def density_program(log_density: Callable[[Any], Any], base: Any) -> Program:
+    """A program whose posterior is the density, over the support of the distribution `base`."""
 
     def density() -> None:
         x = numpyro.sample("x", base)
@@ -46,5 +54,4 @@ def sample(
             raise ModelError(f"log_density must give a scalar, not shape {np.shape(height)}.")
         numpyro.factor("log_density", height - base.log_prob(x).sum())
 
-    fit = fit_program(density, {}, settings)
-    return announce(replace(fit, priors={}, unnormalised={}))
+    return density

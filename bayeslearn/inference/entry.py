@@ -1,6 +1,5 @@
 """`fit`, the one way in."""
 
-import secrets
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from bayeslearn.errors import FitWarning
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.results.fit import Fit
+from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.samplers.options import Options
 
 
@@ -59,10 +59,6 @@ def fit(
         dims=dims or {},
     )
     return announce(_dispatch(model, data, settings))
-
-
-def choose_seed(seed: int | None) -> int:
-    return secrets.randbits(32) if seed is None else seed
 
 
 def announce(result: Fit) -> Fit:

@@ -7,7 +7,7 @@ import numpy as np
 from bayeslearn.diagnostics import ess_mean
 from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.inference.assembly import prepare
-from bayeslearn.inference.entry import announce, choose_seed
+from bayeslearn.inference.entry import announce
 from bayeslearn.inference.markov import judged
 from bayeslearn.inference.propriety import require_proper
 from bayeslearn.inference.settings import Settings
@@ -15,10 +15,12 @@ from bayeslearn.optimize.objective import DENSITY, Objective
 from bayeslearn.optimize.search import every_peak
 from bayeslearn.optimize.starts import search_starts
 from bayeslearn.program.arguments import Program
+from bayeslearn.program.description import require_continuous
 from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.program_fit import Chains
 from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.runtime.threads import Workers
 
 _STATS = {
@@ -42,6 +44,7 @@ def from_numpyro(
         raise ModelError("from_numpyro needs a numpyro.infer.MCMC on which run() has been called.")
     job = prepare(model, data, settings)
     target = job.target
+    require_continuous(target.trace, "from_numpyro")
     positions = _positions(target, mcmc.get_samples(group_by_chain=True))
     if knows_density := hasattr(mcmc.last_state, "potential_energy"):
         _require_same_density(target, mcmc.last_state, positions[:, -1])

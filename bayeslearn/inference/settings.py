@@ -26,7 +26,6 @@ class Settings:
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require_count("seed", self.seed, 0)
         require_count("chains", self.chains, 1)
         require_count("draws", self.draws, 4)
         if type(self.method) not in SAMPLERS.values() and self.method not in _METHODS:

@@ -3,6 +3,7 @@
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from bayeslearn.program.arguments import Program
 
 type Message = dict[str, Any]
 type Choose = Callable[[Message, Callable[[Any], Any]], Any]
+
+# ArviZ imports NumPyro lazily. If `numpyro.distributions` is then the first part to be imported, it
+# is run twice and loses its submodules, without which `numpyro.factor` fails.
+for _name in ("constraints", "distribution", "transforms", "util"):
+    setattr(numpyro.distributions, _name, import_module(f"numpyro.distributions.{_name}"))
 
 # NumPyro's handler stack and its validation switch belong to the whole process.
 _LOCK = threading.RLock()

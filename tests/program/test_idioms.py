@@ -1,5 +1,8 @@
 """Ways of writing and running NumPyro that a fit must take in its stride."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -83,3 +86,11 @@ def test_an_outcome_can_be_ruled_out_by_log_zero():
 
 def test_the_fewest_draws_give_no_evidence():
     assert not quiet_fit(observe, {"y": Y}, method="nuts", draws=4, seed=0).evidence().reliable
+
+
+def test_arviz_may_be_imported_first():
+    script = (
+        "import arviz, numpyro.distributions, bayeslearn as bl;"
+        "bl.sample(lambda x: -x**2, 0.0, method='importance', seed=0)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

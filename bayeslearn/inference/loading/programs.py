@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 
 from bayeslearn.errors import ModelError, quoted
+from bayeslearn.inference.bare import density_program
 from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments, parameters, read_arguments
@@ -134,10 +134,4 @@ def _of_log_density(log_density: Callable[[Any], Any], start: Any, shape: list[i
     """The program that `sample` fits. Only a `start` that is a distribution enters its density."""
     if start is not None and not isinstance(start, dist.Distribution):
         raise ModelError(f"start was a NumPyro distribution, not {start!r}.")
-    base = start or dist.Normal(np.zeros(shape), 1).mask(False)
-
-    def density() -> None:
-        x = numpyro.sample("x", base)
-        numpyro.factor("log_density", log_density(x) - base.log_prob(x).sum())
-
-    return density
+    return density_program(log_density, start or dist.Normal(np.zeros(shape), 1).mask(False))
