@@ -25,7 +25,7 @@ def refine[Part](
     most: int,
     width: int,
 ) -> Evidence:
-    """Draw until `se` is met, `most` units are spent, or the estimate proves unreliable.
+    """Draw until `se` is met, `most` units are spent, or a long run is still unreliable.
 
     An infinite `se` takes the pilot as it is.
 
@@ -33,7 +33,7 @@ def refine[Part](
         draw: Gives so many fresh units, each of which takes `width` values of memory.
         basis: The units behind the pilot.
     """
-    found, parts, done = pilot, [], 0
+    found, parts, done, patience = pilot, [], 0, _MOST_GROWTH * basis
     while math.isfinite(se + found.se) and done < most:
         growth = min(_MARGIN * (found.se / se) ** 2, _MOST_GROWTH)
         goal = int(min(max(growth * basis, least), most))
@@ -42,6 +42,6 @@ def refine[Part](
             parts.append(draw(count))
             done += count
         found, basis = estimate(parts), done
-        if found.se <= se or not found.reliable:
+        if found.se <= se or (done >= patience and not found.reliable):
             break
     return found
