@@ -69,10 +69,7 @@ def stacked(sections: Sequence[Section], warning: str = "") -> Figure:
             panel(axes := part.add_subplot(grid[at]))
             if not section.small:
                 _legend_above(axes)
-            elif (
-                at % grid.ncols
-                and axes.get_ylabel() == part.axes[at - at % grid.ncols].get_ylabel()
-            ):
+            elif at % grid.ncols and axes.get_ylabel() == part.axes[at - 1].get_ylabel():
                 axes.yaxis.label.set_visible(False)
         if section.small:
             _legend(part, part.axes, loc="outside upper center", ncols=4)

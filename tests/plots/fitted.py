@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -16,9 +17,10 @@ ODD = "$a^$ <b>"  # which matplotlib would refuse as mathematics
 
 
 def means(y=None):
-    mu = numpyro.sample("mu", dist.Normal(0.0, 1.0))
+    """Step for step the ready-made model's program, so that the two compile once."""
     variance = numpyro.sample("variance", dist.InverseGamma(3.0, 2.0))
-    sigma = numpyro.deterministic("sigma", variance**0.5)
+    sigma = numpyro.deterministic("sigma", jnp.sqrt(variance))
+    mu = numpyro.sample("mu", dist.Normal(0.0, 1.0))
     with numpyro.plate("row", len(Y)):
         numpyro.sample("y", dist.Normal(mu, sigma), obs=y)
 

@@ -33,6 +33,7 @@ def test_summary_and_loo_agree_with_the_exact_fit(model, method):
     assert az.loo(tree(model, method)).elpd == pytest.approx(fitted(model, method).loo().elpd)
 
 
+@pytest.mark.filterwarnings("ignore:Difference in performance potentially due to chance")
 def test_compare_finds_every_method_alike():
     ranking = az.compare({" ".join(pair): tree(*pair) for pair in EVERY}, round_to="none")
     assert len(ranking) == len(EVERY)

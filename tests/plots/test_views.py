@@ -37,7 +37,7 @@ def test_a_fit_loaded_without_its_program_still_shows_and_plots(method, tmp_path
     save(fit, tmp_path / "fit.nc")
     loaded = bl.load(tmp_path / "fit.nc")
     assert views.html(loaded) == views.html(fit)
-    assert [axes.get_xlabel() for axes in plot(loaded).axes] == ["mu", "variance", "sigma"]
+    assert [axes.get_xlabel() for axes in plot(loaded).axes] == ["variance", "sigma", "mu"]
 
 
 def test_users_words_stay_text_in_every_view():

@@ -79,37 +79,37 @@ def _whole_picture(predictors: Predictors) -> list[Column]:
 def _curves(fit: "Fit", predictors: Predictors, shown: Sequence[Column], prob: float) -> Panel:
     fit, (x, *factor) = scalars.without_deterministic(fit), shown
     y, held = _response(fit), _held(predictors, shown)
-    (seen,) = fit.observed.values()
-    binary = seen.discrete and np.isin(y.values, (0, 1)).all()
-
-    def band(given: Mapping[str, Any], rows: Any = np.s_[:], name: str = "") -> Band:
-        points = np.unique(x.values[rows]) if x.levels else _points(fit, x.values[rows], _POINTS)
-        new = {column: [value] * len(points) for column, value in {**held, **given}.items()}
-        expected = fit.predict(
-            new | {x.name: [x.levels[at] for at in points] if x.levels else points}
-        )
-        mean, outer = expected.mean, None if binary else expected.interval(prob)
-        if outer and not (
-            expected.observation or seen.discrete or x.levels or len(points) < _POINTS
-        ):
-            # Each point has simulated errors of its own, which would make the band ragged.
-            outer = Interval(*(mean + ndimage.gaussian_filter1d(end - mean, 3) for end in outer))
-        return Band(points, mean, expected.interval(prob, of="mean"), outer, rows, name)
-
     bands = [
-        band({by.name: level}, by.values == at, f"{by.name} = {level}")
+        _band(fit, x, by.values == at, held | {by.name: level}, prob)._replace(
+            name=f"{by.name} = {level}"
+        )
         for by in factor
         for at, level in enumerate(by.levels or ())
-    ]
-    bands = bands or [band({})]
+    ] or [_band(fit, x, np.s_[:], held, prob)]
     # An argument of a program may be no predictor, as when it is a response that gets transformed.
     if not scalars.problem_of(fit) and not any(np.ptp(each.mean) for each in bands):
         raise ModelError(f"The program's expected {y.name!r} does not depend on {x.name!r}.")
     return partial(regression.curves, x=x, y=y, bands=bands, prob=prob, title=_holding(held))
 
 
+def _band(fit: "Fit", x: Column, rows: Any, given: Mapping[str, Any], prob: float) -> Band:
+    """Over the values that `x` takes in these fitted rows."""
+    points = np.unique(x.values[rows]) if x.levels else _points(x.values[rows], _POINTS)
+    new = {name: [value] * len(points) for name, value in given.items()}
+    along = [x.levels[at] for at in points] if x.levels else points
+    prediction, (seen,) = fit.predict({**new, x.name: along}), fit.observed.values()
+    mean, inner = prediction.mean, prediction.interval(prob, of="mean")
+    if seen.discrete and np.isin(seen.values, (0, 1)).all():
+        return Band(points, mean, inner, None, rows)
+    outer = prediction.interval(prob)
+    if prediction.observation is None and points.dtype.kind == "f" and not seen.discrete:
+        # Each point has simulated errors of its own, which would make the band ragged.
+        outer = Interval(*(mean + ndimage.gaussian_filter1d(end - mean, 3) for end in outer))
+    return Band(points, mean, inner, outer, rows)
+
+
 def _surface(fit: Any, predictors: Predictors, pair: tuple[Column, Column], prob: float) -> Panel:
-    grid = np.meshgrid(*(_points(fit, column.values, _SIDE) for column in pair))
+    grid = np.meshgrid(*(_points(column.values, _SIDE) for column in pair))
     held = _held(predictors, pair)
     new = {name: [value] * grid[0].size for name, value in held.items()}
     new |= {column.name: values.ravel() for column, values in zip(pair, grid, strict=True)}
@@ -144,7 +144,7 @@ def _logits(fit: Any, new: Any, most: int = 4000) -> np.ndarray:
     return theta[:: -(-len(theta) // count)] @ features.T
 
 
-def _points(fit: "Fit", values: np.ndarray, count: int) -> np.ndarray:
+def _points(values: np.ndarray, count: int) -> np.ndarray:
     """Evenly spaced, but for a program's whole numbers, which it may need to be whole."""
     points = np.linspace(values.min(), values.max(), count)
     if values.dtype.kind == "f":
