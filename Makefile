@@ -2,7 +2,7 @@
 UV := $(or $(shell uv --version >/dev/null 2>&1 && echo uv),.uv/bin/uv)
 RUN := $(UV) run --frozen
 
-.PHONY: demo test lint bench calibrate setup
+.PHONY: demo test lint notebooks install-check bench calibrate setup
 
 demo: setup
 	$(RUN) python -m models.demo
@@ -15,6 +15,12 @@ lint: setup
 	$(RUN) ruff format --check
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+notebooks: setup
+	$(RUN) jupyter execute $(SAVE) notebooks/*.ipynb
+
+install-check: setup
+	$(RUN) pytest -m install tests/test_install.py
 
 bench: setup
 	$(RUN) --group bench python -m benchmarks.nuts

@@ -17,6 +17,7 @@ from statistics import median
 import arviz as az
 import numpy as np
 
+from benchmarks.processes import results_of
 from benchmarks.workloads import WORKLOADS, perturbed
 
 OURS = [("bayeslearn", method) for method in ("nuts", "auto", "gibbs")]
@@ -29,7 +30,6 @@ PEERS = [
     ("nutpie", "low_rank"),
 ]
 REFITS = 5
-MOST_KILOBYTES = 16 * 2**20
 
 
 def smallest_ess(draws):
@@ -40,27 +40,12 @@ def smallest_ess(draws):
 
 def rates(contestant, program, datasets, caches, limit):
     """ESS per second of each fit that ended before the limits on time and memory."""
-    job, out = caches / "job", caches / "out"
-    job.write_bytes(pickle.dumps((program, datasets)))
-    out.write_bytes(b"")
-    environment = os.environ | {
-        "XDG_CACHE_HOME": str(caches),
-        "NUMBA_CACHE_DIR": str(caches / "numba"),
-        "PYTENSOR_FLAGS": f"base_compiledir={caches / 'pytensor'}",
-        **({"OPENBLAS_NUM_THREADS": "1"} if contestant[0] == "nutpie" else {}),
-    }
-    capped = ["sh", "-c", f'ulimit -d {MOST_KILOBYTES}; exec "$@"', "sh"]
-    command = [*capped, sys.executable, "-m", "benchmarks.contestants", *contestant, job, out]
-    with suppress(subprocess.TimeoutExpired):
-        ended = subprocess.run(command, env=environment, timeout=limit, capture_output=True)
-        if ended.returncode:
-            print(contestant, "failed:", ended.stderr.decode()[-300:], file=sys.stderr)
+    command = [sys.executable, "-m", "benchmarks.contestants", *contestant]
+    threads = {"OPENBLAS_NUM_THREADS": "1"} if contestant[0] == "nutpie" else {}
     found = []
-    with out.open("rb") as results, suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            seconds, draws = pickle.load(results)
-            found.append(smallest_ess(draws) / seconds)
-            print(*contestant, f"{seconds:.3f} s, {found[-1]:.0f} ESS/s", file=sys.stderr)
+    for seconds, draws in results_of(command, (program, datasets), caches, limit, **threads):
+        found.append(smallest_ess(draws) / seconds)
+        print(*contestant, f"{seconds:.3f} s, {found[-1]:.0f} ESS/s", file=sys.stderr)
     return found
 
 

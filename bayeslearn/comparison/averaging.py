@@ -60,7 +60,7 @@ def _prediction(fit: Any, rivals: Sequence[Fit], new: Any, site: str | None) -> 
 
 def _takes(fit: Any, name: str) -> bool:
     if not hasattr(fit, "target"):
-        return name in fit.problem.design.coding.levels
+        return hasattr(fit, "problem") and name in fit.problem.design.coding.levels
     from bayeslearn.program.arguments import parameters  # exact fits load no JAX
 
     return name in parameters(fit.target.program) or name in fit.target.arguments.values

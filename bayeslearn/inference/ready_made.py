@@ -89,8 +89,11 @@ def _run(problem: Regression, settings: Settings) -> dict[str, Any]:
 
     arguments = bindings.arguments(problem)
     run = fit_program(problem.model.program, arguments, replace(settings, missing="raise"))
-    shared = ("method", "reason", "updates", "seed", "problems", "sample_stats", "weights")
-    return {"run": run} | {name: getattr(run, name) for name in shared}
+    shared = ("method", "updates", "seed", "problems", "sample_stats", "weights")
+    # The run's own reason names the program's sites, which a formula's user has never seen.
+    sampled = f"This model has no exact posterior, and {run.method!r} is the method that suits it."
+    reason = "" if not run.reason else _CONJUGATE if run.method == "exact" else sampled
+    return {"run": run, "reason": reason} | {name: getattr(run, name) for name in shared}
 
 
 def _sampled_degrees(problem: Regression, model: Polynomial, settings: Settings) -> Fit:

@@ -50,7 +50,7 @@ def with_discrete(
     """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
     chains = Chains(_completed(summed, fit.chains.positions, rng), peaks=[], run=None)
     notes = [note for note in fit.notes if note not in job.described("", chains, [])["notes"]]
-    fields = job.described(fit.method, chains, fit.problems, notes)
+    fields = job.described(fit.method, chains, fit.problems, notes) | {"reason": fit.reason}
     return StructuredFit(
         **fields, sample_stats=fit.sample_stats, weights=fit.weights, continuous=fit
     )

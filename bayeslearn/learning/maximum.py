@@ -22,7 +22,6 @@ from bayeslearn.runtime.threads import Workers
 
 _INFORMATION = {"newton": "observed", "scoring": "expected"}
 _LENGTHS = 0.5 ** np.r_[0:20, 20:64:4]
-_LOG_TRUSTED = 18.0  # of a positive parameter
 _WHAT = "likelihood's maximum"
 
 
@@ -156,27 +155,9 @@ class _Search:
         return path, root
 
     def _highest(self) -> Peak:
-        """The highest peak from many starts, other than those that rounding makes.
-
-        At a shape of 1e16, as a Student-t's may reach, differences of log-gamma are noise, and
-        can look higher than the true maximum.
-        """
-        objective, target = self.objective, self.objective.target
-        rng = np.random.default_rng(self.seed)
-        starts = dispersed(objective, affordable_starts(target), rng).positions
-        try:
-            return find_maximum(objective, starts, _WHAT)
-        except ModelError:
-            ceiling = np.where(target.unbounded, np.inf, _LOG_TRUSTED)
-            ends = objective.climb(starts).positions
-            again = objective.climb(np.where(ends > ceiling, 0.0, ends)).positions
-            again = again[(again <= ceiling).all(axis=1)]
-            if (ends <= ceiling).all() or not len(again):
-                raise
-            peak = find_maximum(objective, again, _WHAT)
-            if objective.evaluate(np.minimum(ends, ceiling)).values.max() > peak.value + 0.01:
-                raise  # the boundary is truly higher
-            return peak
+        objective, rng = self.objective, np.random.default_rng(self.seed)
+        starts = dispersed(objective, affordable_starts(objective.target), rng).positions
+        return find_maximum(objective, starts, _WHAT)
 
     def _whitened(self, here: Local, root: np.ndarray) -> tuple[np.ndarray, bool]:
         """A root of the inverse information, and whether that is positive definite.

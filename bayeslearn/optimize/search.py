@@ -7,7 +7,7 @@ from scipy import special
 
 from bayeslearn.optimize.modes import find_peaks
 from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
-from bayeslearn.optimize.objective import DENSITY, Objective
+from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import WIDER_SEARCH, affordable_starts, scatter, search_starts
 from bayeslearn.program.components import components
 from bayeslearn.program.target import Target
@@ -40,7 +40,10 @@ def every_peak(
     target = objective.target
     if target.size > MOST_PARAMETERS:
         return []
-    peaks = find_peaks(objective, np.vstack([starts, *_in_components(objective, rng)]), known)
+    # A prior far from the data makes a mode of its own, in which noise explains everything.
+    fitted = Objective(target, LIKELIHOOD, objective.workers).climb(starts[:2], evaluations=100)
+    starts = np.vstack([starts, fitted.positions, *_in_components(objective, rng)])
+    peaks = find_peaks(objective, starts, known)
     if sum(peak.settled for peak in peaks) < 2:
         return peaks
     for _ in range(_MOST_ROUNDS):

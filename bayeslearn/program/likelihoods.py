@@ -154,7 +154,7 @@ def _summed_softplus_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, ja
 
 def _softplus_and_slope(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """One `exp` a row, and one `log` a block: each factor is in (1, 2], so none overflows."""
-    small = jnp.exp(-jnp.abs(x))
-    factors = jnp.pad(1 + small, (0, -x.size % _BLOCK), constant_values=1.0).reshape(_BLOCK, -1)
-    total = jnp.sum(jnp.maximum(x, 0)) + jnp.sum(jnp.log(jnp.prod(factors, axis=0)))
-    return total, jnp.where(x > 0, 1, small) / (1 + small)
+    blocks = jnp.pad(x, (0, -x.size % _BLOCK), constant_values=-jnp.inf).reshape(_BLOCK, -1)
+    small = jnp.exp(-jnp.abs(blocks))
+    total = jnp.sum(jnp.maximum(x, 0)) + jnp.sum(jnp.log(jnp.prod(1 + small, axis=0)))
+    return total, (jnp.where(blocks > 0, 1, small) / (1 + small)).ravel()[: x.size]

@@ -17,6 +17,8 @@ from bayeslearn.program.running import Message, site_shape
 
 # NumPyro clips a probability that a parameter pushes past 1. It has no density there.
 CLIPPING = (dist.BernoulliProbs, dist.BinomialProbs)
+# Beyond this, log gamma functions cancel to rounding noise, in which a search finds false modes.
+_LARGEST_SHAPE = 1e11
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
 
 
@@ -87,12 +89,15 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
     arrays["pointwise"] = _separate_terms(base, value, arrays["mask"]) if summed else terms
     if site["scale"] is not None:
         arrays["scale"], terms = site["scale"], site["scale"] * terms
-    return facts, arrays | {"total": _within_probabilities(jnp.sum(terms), base)}
+    return facts, arrays | {"total": _where_defined(jnp.sum(terms), base)}
 
 
-def _within_probabilities(total: jax.Array, base: Any) -> jax.Array:
+def _where_defined(total: jax.Array, base: Any) -> jax.Array:
     if isinstance(base, CLIPPING):
         return jnp.where(jnp.all(is_probability(base.probs)), total, -jnp.inf)
+    for name, shape in vars(base).items():
+        if name.startswith(("df", "concentration")) and isinstance(shape, jax.core.Tracer):
+            total = jnp.where(jnp.all(shape < _LARGEST_SHAPE), total, -jnp.inf)
     return total
 
 

@@ -64,6 +64,10 @@ class Target:
         sites = self.trace.having("latent", "deterministic")
         return self.compute({site.name: site.value for site in sites}, positions)
 
+    def latents(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """The latents alone. A deterministic site may have a value for every row of the data."""
+        return self.compute({x.name: x.value for x in self.trace.having("latent")}, positions)
+
     def compute(self, nodes: Mapping[str, Node], positions: np.ndarray) -> dict[str, np.ndarray]:
         """Any nodes of the trace, at positions shaped (..., size)."""
         function = Function([self.trace.position], list(nodes.values()), self.device)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from bayeslearn.errors import ModelError, quoted, suggestion
 from bayeslearn.evidence.estimate import METHODS, Evidence, Unnormalised, approximation
 from bayeslearn.marginals import Drawn, IntervalKind, Marginals
-from bayeslearn.results import export, standing, summary
+from bayeslearn.results import export, standing, summary, views
 from bayeslearn.results.labels import Labels
 from bayeslearn.results.loo import Pointwise, psis_loo
 from bayeslearn.results.observations import Fingerprint, Observed, fingerprint
@@ -22,6 +23,7 @@ from bayeslearn.results.prediction import Prediction
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+    from matplotlib.figure import Figure
 
 type Peak = Literal["mle", "map"]
 
@@ -235,18 +237,23 @@ class Fit(ABC):
         attrs = {"method": self.method, "seed": self.seed, **standing.to_attrs(record)}
         return export.tree(groups, self.labels, attrs)
 
+    def plot(self, *kinds: str, **options: Any) -> "Figure":
+        """The pictures that suit this fit, or those that are named. See `pictures.plot`."""
+        from bayeslearn.results import pictures  # which loads matplotlib
+
+        return pictures.plot(self, *kinds, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which `load` and ArviZ open. A failure leaves any old one."""
+        from bayeslearn.results import storage  # which knows every kind of fit
+
+        storage.save(self, path)
+
     def __repr__(self) -> str:
-        lines = [
-            f"{self.name}, fitted by method {self.method!r} with seed {self.seed}",
-            *[self.reason] * bool(self.reason),
-            *(f"  {site}: {update}" for site, update in self.updates.items()),
-            *["Priors:"] * bool(self.priors),
-            *(f"  {name} ~ {prior}" for name, prior in self.priors.items()),
-            self.summary().to_string(max_rows=40, float_format="{:.4g}".format),
-            *(f"Note: {note}" for note in self.notes),
-            *(f"Problem: {problem}" for problem in self.problems),
-        ]
-        return "\n".join(lines)
+        return views.text(self)
+
+    def _repr_html_(self) -> str:
+        return views.html(self)
 
 
 def _checked(at: Peak) -> Peak:

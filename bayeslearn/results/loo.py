@@ -45,6 +45,8 @@ def psis_loo(
     """What `arviz.loo(pointwise=True)` gives, without the weights of every draw and row."""
     from arviz_stats.utils import ELPDDataLOO
 
+    if not draws:
+        raise ModelError("LOO needs a free parameter. Without one, it equals the log evidence.")
     values = np.dstack([each.reshape(*each.shape[:2], -1) for each in draws.values()])
     count = math.prod(values.shape[:2])
     sizes = np.nan_to_num(ess_mean(values.astype(float)), nan=count)
@@ -85,8 +87,20 @@ def _by_observation(name: str, site: Pointwise, efficiency: float) -> np.ndarray
     for places, terms in site.blocks:
         if not np.isfinite(terms).all():
             raise ModelError(f"The log likelihood of site {name!r} is not finite at every draw.")
-        found[:, places] = array_stats.loo(terms, chain_axis=0, draw_axis=1, r_eff=efficiency)
+        # Under a discrete site many draws can share the largest weight, leaving no tail to fit.
+        count = math.prod(terms.shape[:2])
+        tied = np.sum(terms == terms.min(axis=(0, 1)), axis=(0, 1)) >= min(count / 6, count**0.5)
+        found[:, places[tied]] = _unsmoothed(terms[..., tied].reshape(count, -1))
+        if not tied.all():
+            axes = {"chain_axis": 0, "draw_axis": 1}
+            found[:, places[~tied]] = array_stats.loo(terms[..., ~tied], **axes, r_eff=efficiency)
     return found.reshape(3, *site.shape)
+
+
+def _unsmoothed(terms: np.ndarray) -> np.ndarray:
+    """Plain importance sampling, for bounded weights."""
+    fitted, inverse = (np.logaddexp.reduce(x) - math.log(len(terms)) for x in (terms, -terms))
+    return np.array([-inverse, np.zeros_like(fitted), fitted + inverse])
 
 
 def _labelled(by_site: Mapping[str, np.ndarray], labels: Labels) -> "xr.DataArray":

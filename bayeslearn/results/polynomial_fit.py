@@ -136,9 +136,6 @@ class PolynomialFit(MixtureFit):
             "See fit.degrees and fit.at_degree(d)."
         )
 
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self.degrees.to_string(float_format='{:.4g}'.format)}"
-
 
 def _bic_or_nan(fit: ExactFit) -> float:
     return math.nan if fit.problem.noiseless else fit.bic()

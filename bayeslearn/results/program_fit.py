@@ -103,8 +103,7 @@ class ProgramFit(Fit):
 
     def _latent_rows(self) -> Mapping[str, np.ndarray]:
         """The latents that predictions average over, a row for each draw."""
-        draws = self.draws
-        return {n: draws[n].reshape(-1, *draws[n].shape[2:]) for n in self.target.trace.layout}
+        return self.target.latents(self.chains.positions.reshape(-1, self.target.size))
 
     def _pooled(self, rows: np.ndarray) -> Marginals:
         """The posterior of something that has a value for each of `_latent_rows`."""

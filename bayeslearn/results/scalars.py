@@ -62,15 +62,6 @@ def draws(fit: "Fit", picks: Picks) -> dict[str, np.ndarray]:
     return {site: flat(fit.draws[site], 2)[..., at] for site, at in picks.items()}
 
 
-def without_deterministic(fit: "Fit") -> "Fit":
-    """A fit that predicts the same, without first drawing those sites at all the fitted rows."""
-    if (run := sampled_part(fit)) is not fit:
-        return fit
-    trace = run.target.trace
-    sites = {site.name: site for site in trace.having("latent", "observed", "factor")}
-    return replace(run, target=replace(run.target, trace=trace._replace(sites=sites)))
-
-
 def flat(values: np.ndarray, leading: int) -> np.ndarray:
     """With one axis for all of a site's scalars."""
     return values.reshape(*values.shape[:leading], math.prod(values.shape[leading:]))

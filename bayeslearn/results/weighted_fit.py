@@ -44,7 +44,7 @@ class WeightedFit(ProgramFit):
         return {"mcse_mean": self._pooled(values).sd / np.sqrt(ess), "ess": ess}
 
     def _latent_rows(self) -> Mapping[str, np.ndarray]:
-        return {name: self.weighted_draws[name] for name in self.target.trace.layout}
+        return self.target.latents(self.population.positions.reshape(-1, self.target.size))
 
     def _pooled(self, rows: np.ndarray) -> Marginals:
         return Weighted(rows, self.population.weights.ravel())

@@ -189,3 +189,17 @@ def test_values_that_cannot_move_are_reported():
 
     assert "'used' never changed" in quiet_fit(vague_slab, draws=100, seed=0).problems[0]
     assert "'used'" in quiet_fit(constrained, draws=100, seed=0).problems[0]
+
+
+def test_loo_where_the_likelihood_takes_few_values():
+    def program():
+        switch = sample("switch", dist.DiscreteUniform(1, 29))
+        sample("counts", dist.Poisson(jnp.where(np.arange(30) < switch, 2.5, 1.5)), obs=COUNTS)
+
+    terms = stats.poisson(np.where(np.arange(30) < np.arange(1, 30)[:, None], 2.5, 1.5)).logpmf(COUNTS)
+    total = terms.sum(axis=1, keepdims=True)
+    truth = special.logsumexp(total) - special.logsumexp(total - terms, axis=0)
+    fit = bl.fit(program, seed=0)
+    assert_mean(np.exp(truth - fit.log_likelihood()["counts"])[..., 8:20], 1)
+    plain = -np.log(np.exp(-fit.log_likelihood()["counts"]).mean(axis=(0, 1)))
+    np.testing.assert_allclose(fit.loo().elpd_i, plain, atol=0.01)

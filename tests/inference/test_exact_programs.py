@@ -265,6 +265,8 @@ def test_a_heavy_tailed_prior_does_not_hide_a_distant_slope():
     assert exact(program).summary().loc["b", "mean"] == pytest.approx(
         line.slope, abs=line.stderr / 9
     )
+    sampled = bl.fit(program, method="nuts", seed=0)
+    assert_mean(sampled.draws["b"], exact(program).summary().loc["b", "mean"])
 
 
 def test_a_step_in_a_scale_is_summarised_from_the_draws(schools_truth):

@@ -74,7 +74,7 @@ class GammaSite:
 
     def centre(self, free: Free) -> tuple[Free, jax.Array]:
         shape, rate = self.parameters(free)
-        return self._placed(_resolved_log(shape), shape, rate)
+        return self._placed(jnp.log(shape), shape, rate)
 
     def draw(self, free: Free, key: jax.Array) -> tuple[Free, jax.Array]:
         shape, rate = self.parameters(free)
@@ -106,7 +106,7 @@ class SimplexSite:
 
     def centre(self, free: Free) -> tuple[Free, jax.Array]:
         weights = self._concentrations(free)
-        return self._placed(_resolved_log(weights), weights)
+        return self._placed(jnp.log(weights), weights)
 
     def draw(self, free: Free, key: jax.Array) -> tuple[Free, jax.Array]:
         weights = self._concentrations(free)
@@ -131,11 +131,6 @@ class SimplexSite:
 
 
 type ConjugateSite = GammaSite | SimplexSite
-
-
-def _resolved_log(shape: jax.Array) -> jax.Array:
-    """Undefined where the log gamma functions in the density would cancel to rounding noise."""
-    return jnp.where(shape < 1e12, jnp.log(shape), jnp.nan)
 
 
 def _slopes(total: Total, name: str, free: Free, shape: tuple[int, ...], at: np.ndarray) -> Any:

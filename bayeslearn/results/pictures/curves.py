@@ -77,7 +77,7 @@ def _whole_picture(predictors: Predictors) -> list[Column]:
 
 
 def _curves(fit: "Fit", predictors: Predictors, shown: Sequence[Column], prob: float) -> Panel:
-    fit, (x, *factor) = scalars.without_deterministic(fit), shown
+    x, *factor = shown
     y, held = _response(fit), _held(predictors, shown)
     bands = [
         _band(fit, x, by.values == at, held | {by.name: level}, prob)._replace(
