@@ -5,12 +5,8 @@ process with its own empty caches.
 """
 
 import argparse
-import os
-import pickle
-import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 

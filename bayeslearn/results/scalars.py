@@ -5,7 +5,6 @@ A deterministic site with a value for each of 100,000 rows has gigabytes of draw
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np

@@ -196,7 +196,9 @@ def test_loo_where_the_likelihood_takes_few_values():
         switch = sample("switch", dist.DiscreteUniform(1, 29))
         sample("counts", dist.Poisson(jnp.where(np.arange(30) < switch, 2.5, 1.5)), obs=COUNTS)
 
-    terms = stats.poisson(np.where(np.arange(30) < np.arange(1, 30)[:, None], 2.5, 1.5)).logpmf(COUNTS)
+    terms = stats.poisson(np.where(np.arange(30) < np.arange(1, 30)[:, None], 2.5, 1.5)).logpmf(
+        COUNTS
+    )
     total = terms.sum(axis=1, keepdims=True)
     truth = special.logsumexp(total) - special.logsumexp(total - terms, axis=0)
     fit = bl.fit(program, seed=0)

@@ -13,10 +13,10 @@ from bayeslearn.comparison.selection.search import search
 from bayeslearn.comparison.selection.space import Space
 from bayeslearn.comparison.selection.weights import Weights
 from bayeslearn.errors import DataError, FitWarning, ModelError, quoted, require_count
-from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.models import priors
 from bayeslearn.models.descriptions import Linear, Logistic
 from bayeslearn.models.regression import regression
+from bayeslearn.runtime.seeds import choose_seed
 
 _METHODS = ("auto", "enumerate", "mcmc")
 _MOST_ON_REQUEST = 2**22
