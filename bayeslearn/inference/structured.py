@@ -50,10 +50,9 @@ def with_discrete(
     """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
     chains = Chains(_completed(summed, fit.chains.positions, rng), peaks=[], run=None)
     notes = [note for note in fit.notes if note not in job.described("", chains, [])["notes"]]
-    fields = job.described(fit.method, chains, fit.problems, notes) | {"reason": fit.reason}
-    return StructuredFit(
-        **fields, sample_stats=fit.sample_stats, weights=fit.weights, continuous=fit
-    )
+    fields = job.described(fit.method, chains, fit.problems, notes)
+    fields |= {name: getattr(fit, name) for name in ("reason", "sample_stats", "weights")}
+    return StructuredFit(**fields, continuous=fit)
 
 
 def _completed(summed: Summed, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
