@@ -174,6 +174,8 @@ class MarkovChain:
         rewards = self._per_state("reward", reward)
         if rewards.shape != (self.size,) or not 0 <= discount <= 1:
             raise ModelError(f"reward needs {self.size} numbers, and discount one from 0 to 1.")
+        if discount < 1 and start is None:
+            raise ModelError("A discounted reward depends on where its cycles begin. Pass start=.")
         start = self._regeneration(start, size)
         totals, lengths = np.zeros(size + 1), np.zeros(size + 1, int)
         totals[0], lengths[0], cycle = rewards[start], 1, 0

@@ -87,7 +87,7 @@ def test_the_renewal_reward_ratio_and_its_bootstrap():
 
 def test_cycles_longer_than_a_block():
     ring = MarkovChain(sparse.eye_array(40_000, format="csr")[np.roll(np.arange(40_000), -1)])
-    cycles = ring.cycles(np.ones(40_000), size=3, discount=0.9999)
+    cycles = ring.cycles(np.ones(40_000), size=3, start=0, discount=0.9999)
     assert list(cycles.lengths) == [40_000] * 3
     assert cycles.rewards == pytest.approx((1 - 0.9999**40_000) / 1e-4)
 

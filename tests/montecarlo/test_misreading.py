@@ -135,7 +135,7 @@ def test_pandas_labels_say_what_goes_together():
 def test_cycles_that_miss_a_long_excursion_are_a_problem(discount):
     chain = mc.MarkovChain([[0.5, 0.5 - 1e-8, 1e-8], [0.5, 0.5, 0], [1e-7, 0, 1 - 1e-7]])
     with pytest.warns(FitWarning, match="miss rare"):
-        chain.long_run_reward([0, 1, 1000], discount=discount, size=100_000, seed=0)
+        chain.long_run_reward([0, 1, 1000], start=0, discount=discount, size=100_000, seed=0)
 
 
 @pytest.mark.parametrize(
