@@ -137,8 +137,13 @@ def _kept(
     """Columns that a later edit to the user's table cannot reach. Most are in `x` already."""
 
     def own(name: str) -> Any:
-        in_x = name in terms and isinstance(columns[name], np.ndarray)
-        return x[:, terms[name][0]] if in_x else columns[name].copy()
+        column = columns[name]
+        # A term may only share the column's name, as the intercept or an interaction can.
+        if name in terms and isinstance(column, np.ndarray):
+            in_x = x[:, terms[name][0]]
+            if np.array_equal(in_x, column):
+                return in_x
+        return column.copy()
 
     return {name: own(name) for name in order if name in columns}
 

@@ -30,7 +30,8 @@ class Formula:
 
     def for_formulaic(self) -> formulaic.SimpleFormula:
         """The right-hand side, with each factor to be looked up under its label, not run."""
-        one = [Factor("1", eval_method="literal")]
+        # formulaic tells factors apart by their text. A column may be called "1", but never "1 ".
+        one = [Factor("1 ", eval_method="literal")]
         terms = [
             Term([Factor(factor.label, eval_method="lookup") for factor in factors] or one)
             for factors in self.terms.values()

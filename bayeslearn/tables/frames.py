@@ -108,7 +108,8 @@ def distinct_cells(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 def _is_number(cell: Any) -> bool:
     if isinstance(cell, str):
         return bool(_PLAIN_NUMBER.fullmatch(cell))
-    return hasattr(cell, "__float__") and not isinstance(cell, complex | np.ndarray)
+    others = complex | np.ndarray | np.datetime64 | np.timedelta64
+    return hasattr(cell, "__float__") and not isinstance(cell, others)
 
 
 def _not_a_number(column: pd.Series, cell: Any, rows: pd.Index) -> str:
