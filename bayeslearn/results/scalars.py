@@ -13,11 +13,15 @@ if TYPE_CHECKING:
     from bayeslearn.models.regression import Regression
     from bayeslearn.program.graph import Node
     from bayeslearn.results.fit import Fit
+    from bayeslearn.results.polynomial_fit import PolynomialFit
     from bayeslearn.results.program_fit import ProgramFit
 
 type Picks = Mapping[str, np.ndarray]  # by site, positions among its scalars in C order
 
 _CHEAP = 500  # scalars whose draws are computed sooner than an excerpt of them compiles
+
+
+# The next three go by attributes, since importing the classes would load JAX or formulaic.
 
 
 def sampled_part(fit: "Fit") -> "ProgramFit | None":
@@ -29,6 +33,11 @@ def sampled_part(fit: "Fit") -> "ProgramFit | None":
 def problem_of(fit: "Fit") -> "Regression | None":
     """The regression, if the model is a ready-made one."""
     return getattr(fit, "problem", None)
+
+
+def over_degrees(fit: "Fit") -> "PolynomialFit | None":
+    """The fit itself if it is that of a polynomial whose degree is unknown."""
+    return cast("PolynomialFit", fit) if hasattr(fit, "degree_prior") else None
 
 
 def shapes(fit: "Fit") -> dict[str, tuple[int, ...]]:

@@ -1,5 +1,7 @@
 """A fit at a glance, as text and as HTML. Neither samples anything or estimates an evidence."""
 
+import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,6 +34,7 @@ _FORMATS = {"mcse_mean": ".2g", "r_hat": ".3f"} | dict.fromkeys(
 _DEGREE_FORMATS = {"log_evidence": ".3f", "bic": ".3f"} | dict.fromkeys(
     ("prior", "probability", "bic_probability"), ".3g"
 )
+_PLAIN_NAMES = {"effects": "slopes", "level": "intercept", "variance": "sigma^2"}
 
 
 def text(fit: "Fit") -> str:
@@ -43,17 +46,28 @@ def html(fit: "Fit") -> str:
 
 
 def _page(fit: "Fit") -> list[Block]:
-    degrees = getattr(fit, "degrees", None)
+    polynomial = scalars.over_degrees(fit)
     return [
         title(fit.name, f", fitted by method {fit.method!r} with seed {fit.seed}"),
         Line(fit.reason),
-        Entries("Updates", grouped(fit.updates), ": "),
+        Entries("Updates", grouped(_updates(fit)), ": "),
         Entries("Priors", fit.priors),
         *_estimates(fit),
-        *([] if degrees is None else [Table(degrees, _DEGREE_FORMATS)]),
+        *([Table(polynomial.degrees, _DEGREE_FORMATS)] if polynomial else []),
         Remarks("Note", fit.notes),
         Remarks("Problem", fit.problems),
     ]
+
+
+def _updates(fit: "Fit") -> Mapping[str, str]:
+    """A formula's user has never seen the sites of its program."""
+    if not scalars.problem_of(fit):
+        return fit.updates
+    quoted_site = re.compile(f"'({'|'.join(_PLAIN_NAMES)})'")
+    return {
+        _PLAIN_NAMES.get(site, site): quoted_site.sub(lambda at: repr(_PLAIN_NAMES[at[1]]), words)
+        for site, words in fit.updates.items()
+    }
 
 
 def _estimates(fit: "Fit") -> list[Block]:

@@ -26,6 +26,7 @@ def test_a_view_shows_the_summarys_numbers(model, method):
     text = views.text(fit)
     assert all(words in text for words in [fit.name, method, *fit.priors.values()])
     assert all(words in text for words in fit.updates.values())
+    assert ("  variance: " in text) == ((model, method) == ("program", "gibbs"))
     for label, truth in fit.summary().iterrows():
         assert row(text, label)[:4] == pytest.approx(list(truth[:4]), rel=1e-3)
         assert row(text, label)[4:] == pytest.approx(list(truth[4:]), rel=0.05)
@@ -69,6 +70,12 @@ def test_the_views_of_comparisons_end_in_their_verdict():
     assert large.priors["slopes"] in repr(comparison)
     factor = bl.bayes_factor(large, small)
     assert f"{factor.log:.4f}" in repr(factor)
+
+
+def test_a_formulas_updates_go_by_plain_names():
+    updates = {"degree": "enumeration, with 'effects', 'level' integrated out", "level": "slice"}
+    text = views.text(replace(fitted("ready-made", "exact"), updates=updates))
+    assert "with 'slopes', 'intercept' integrated out\n  intercept: slice" in text
 
 
 def test_a_polynomial_shows_its_degrees():

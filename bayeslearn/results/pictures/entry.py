@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bayeslearn.errors import DataError, ModelError, quoted, suggestion
 from bayeslearn.plots import regression
 from bayeslearn.plots.canvas import Panel, Section, stacked
+from bayeslearn.results import scalars
 from bayeslearn.results.pictures import curves, parameters, weighing
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def _first_wanted(fit: "Fit", names: list[str], along: list[str]) -> list[str]:
     last = "importance" if weighing.applies(fit) and not fit.reason else "marginals"
     if names or along:
         return ["curve"] * bool(along) + [last] * bool(names)
-    if hasattr(fit, "degree_prior"):
+    if scalars.over_degrees(fit):
         return ["degrees", "curve"]
     if last == "importance":
         return [last]
@@ -69,9 +70,10 @@ def _first_wanted(fit: "Fit", names: list[str], along: list[str]) -> list[str]:
 
 
 def _degrees(fit: "Fit") -> Panel:
-    if (table := getattr(fit, "degrees", None)) is None:
+    if (polynomial := scalars.over_degrees(fit)) is None:
         raise ModelError("Only a bl.Polynomial whose degree is unknown has a picture of degrees.")
-    prior, posterior, by_bic = table[["prior", "probability", "bic_probability"]].to_numpy().T
+    table = polynomial.degrees[["prior", "probability", "bic_probability"]]
+    prior, posterior, by_bic = table.to_numpy().T
     return partial(regression.degrees, prior=prior, posterior=posterior, by_bic=by_bic)
 
 

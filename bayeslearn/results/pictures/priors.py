@@ -29,8 +29,8 @@ def prior_of(fit: "Fit", picks: scalars.Picks) -> tuple[Drawn, str]:
     width = max(sum(map(len, picks.values())), run.target.size if run else 0)
     count = int(np.clip(_VALUES // width, _FEWEST, _MOST))
     problem = scalars.problem_of(fit)
-    if problem and hasattr(fit, "degree_prior"):
-        weights, noise = fit.degree_prior, problem.noise
+    if polynomial := scalars.over_degrees(fit):
+        weights, noise = polynomial.degree_prior, polynomial.problem.noise
         sigma = np.full(count, np.nan) if noise.improper else np.sqrt(noise.sample(rng, count))
         degree = rng.choice(len(weights), count, p=weights)
         return {"degree": degree[:, None], "sigma": sigma[:, None]}, "prior"
