@@ -54,7 +54,7 @@ class Fit(ABC):
         reason: Why `auto` chose that method. Empty if the user named it.
         updates: Under Gibbs sampling, the update that each site got.
         seed: Passing it to `fit` again repeats this fit.
-        priors: The prior of each parameter, as it is printed.
+        priors: The prior of each parameter, as it is printed. Empty only for `sample`.
         problems: Reasons not to trust the fit. Empty when it is healthy.
         notes: Things worth knowing that do not make the fit wrong.
         observed: The data at each observed site.

@@ -1,9 +1,10 @@
 """What the fits of all ready-made regressions have in common."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,7 +31,7 @@ def described(problem: Regression) -> dict[str, Any]:
     """The fields of a fit that the model and the data decide."""
     dims = {"beta": ["term"], "y": ["row"]}
     return {
-        "problem": problem,
+        "problem": replace(problem, model=_unshared(problem.model)),
         "name": str(problem.model),
         "priors": statement.in_words(problem),
         "notes": list(problem.design.notes),
@@ -39,6 +40,17 @@ def described(problem: Regression) -> dict[str, Any]:
         "unnormalised": statement.unnormalised(problem),
         "labels": Labels(dims, {"term": problem.columns}, bare=frozenset({"beta"})),
     }
+
+
+def _unshared[T](given: T) -> T:
+    """A model or a prior that a later edit to the user's lists, dicts and arrays cannot reach."""
+    own = copy.copy(given)
+    for name, value in vars(given).items():
+        if name == "prior":
+            vars(own)[name] = _unshared(value)
+        elif name != "learned_on":
+            vars(own)[name] = dict(value) if isinstance(value, Mapping) else copy.deepcopy(value)
+    return own
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

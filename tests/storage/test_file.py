@@ -1,5 +1,6 @@
 import datetime
 import json
+import os
 import zlib
 
 import arviz as az
@@ -14,6 +15,7 @@ import bayeslearn as bl
 from bayeslearn.results import export
 from bayeslearn.results.labels import Labels
 from bayeslearn.results.storage import container, distributions, save, values
+from bayeslearn.tables import coding
 from tests.storage.fits import assert_same_report, quiet_fit, reloaded, table
 
 FIT = quiet_fit(bl.Linear("y ~ x + log(z)"), table())
@@ -90,6 +92,37 @@ def test_a_newer_file_is_named(path):
         bl.load(path)
 
 
+@pytest.mark.parametrize(
+    ("group", "name", "value"),
+    [*(("/", "bayeslearn_format", n) for n in (0, 1.5, np.inf)), ("bayeslearn", "record", 3)],
+)
+def test_an_edited_attribute_is_named(path, group, name, value):
+    with h5py.File(path, "r+") as file:
+        file[group].attrs[name] = value
+    with pytest.raises(bl.DataError, match=r"mine\.nc.*damaged"):
+        bl.load(path)
+
+
+def test_only_a_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "pipe"):
+        with pytest.raises(FileExistsError, match=path.name):
+            FIT.save(path)
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_column_that_a_library_now_codes_otherwise_is_noticed(path, monkeypatch):
+    build = coding._matrix
+
+    def mirrored(*args):
+        x, spec = build(*args)
+        return x * [1, -1, 1], spec
+
+    monkeypatch.setattr(coding, "_matrix", mirrored)
+    with pytest.raises(bl.DataError, match="columns that were fitted"):
+        bl.load(path)
+
+
 def test_a_changed_draw_is_noticed(path):
     with h5py.File(path, "r+") as file:
         file["posterior/sigma"][0, 0] += 1e-9
@@ -102,6 +135,7 @@ def test_a_changed_draw_is_noticed(path):
     [
         ("x + log(z)", "x + print(z)", bl.ModelError, "cannot call 'print'"),
         ("x + log(z)", "x + exp(z)", bl.DataError, "columns that were fitted"),
+        ("y ~ x + log", "I(-y) ~ x + log", bl.DataError, "columns that were fitted"),
         ('"kind": "JZS"', '"kind": "require_number"', bl.DataError, "damaged"),
     ],
 )

@@ -77,6 +77,7 @@ def renamed(x, y=None):
     [
         (partial(robust, spread=2.01), "log density"),
         (renamed, "'level'"),
+        (coin, "no argument 'x'"),
         (bl.Linear("y ~ x"), "fit of a program"),
     ],
 )

@@ -114,6 +114,41 @@ def test_a_later_edit_to_the_table_is_not_saved(tmp_path):
     assert_whole(fit, reloaded(fit, tmp_path))
 
 
+def test_a_later_edit_to_the_prior_is_not_saved(tmp_path):
+    mean, scale, weights = {"Intercept": 0, "x": 0, "x^2": 0}, np.ones(3), [1, 1, 1]
+    prior = bl.priors.Conjugate(mean, scale, shape=1, rate=1)
+    fit = quiet_fit(bl.Polynomial("y ~ x", 2, degree_prior=weights, prior=prior), DATA)
+    before = fit.evidence().log
+    mean["x"], scale[0], weights[2] = 9, 9, 9
+    assert reloaded(fit, tmp_path).evidence().log == pytest.approx(before, rel=1e-12)
+
+
+@pytest.mark.parametrize("sd", [[3, 2, 1], {"Intercept": 3, "x": 2, "x^2": 1}])
+def test_one_degree_keeps_a_prior_that_covers_higher_ones(sd, tmp_path):
+    model = bl.Polynomial("y ~ x", 2, prior=bl.priors.Normal(0, sd, shape=1, rate=1))
+    fit = quiet_fit(model, DATA).at_degree(1)
+    assert_whole(fit, reloaded(fit, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [("Intercept", "y ~ log({})"), ("1", "y ~ x * `{}`"), ("1", "y ~ 0 + `{}`:x")],
+)
+def test_a_column_may_be_named_like_the_constant(name, formula, tmp_path):
+    data = DATA.rename(columns={"z": name})
+    fit = quiet_fit(bl.Linear(formula.format(name)), data)
+    plain = quiet_fit(bl.Linear(formula.format("z")), DATA)
+    np.testing.assert_allclose(fit.summary(), plain.summary())
+    assert_whole(fit, reloaded(fit, tmp_path), data[:3])
+
+
+def test_numpys_dates_are_labels_and_not_numbers(tmp_path):
+    days = [np.datetime64(f"2020-01-0{1 + row % 3}") for row in range(len(DATA))]
+    data = DATA.assign(day=pd.Series(days, dtype=object))
+    fit = quiet_fit(bl.Linear("y ~ C(day)"), data)
+    assert_whole(fit, reloaded(fit, tmp_path), data[:3])
+
+
 def test_a_weighted_fit_comes_back_whole(tmp_path):
     fit = quiet_fit(bl.Logistic("won ~ x"), DATA, method="importance")
     loaded = reloaded(fit, tmp_path)

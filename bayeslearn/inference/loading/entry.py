@@ -33,7 +33,7 @@ def load(path: str | os.PathLike[str], model: Any = None, *, data: Any = None) -
         return _rebuild(stored, model, data)
     except (DataError, ModelError) as error:
         raise type(error)(f"'{path}' cannot be loaded. {error}") from None
-    except (LookupError, TypeError, AttributeError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         if model is not None:  # whose own faults these may be
             raise
         raise container.damaged(path, error) from error

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from bayeslearn.errors import ModelError, quoted
+from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.inference.bare import density_program
 from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.program import description
@@ -46,7 +46,10 @@ def bound(own: Record, model: Any, data: Any) -> tuple[Program, dict[str, Any]]:
 
 
 def rebuild(stored: Record, program: Program, arguments: Mapping[str, Any]) -> ProgramFit:
-    bound = bind_arguments(program, arguments, "keep")
+    try:
+        bound = bind_arguments(program, arguments, "keep")
+    except DataError as error:
+        raise _different(stored["program"], f"the saved data do not suit it. {error}") from None
     bound = bound._replace(dropped_rows=tuple(stored["dropped_rows"].tolist()))
     target = build_target(program, bound, choose_device(None))
     positions = _positions(target, stored)
@@ -125,8 +128,8 @@ def _close(found: np.ndarray, saved: np.ndarray) -> bool:
 def _different(own: Record, how: str) -> ModelError:
     unsaved = f", and the unsaved {quoted(own['unstored'])}" if own.get("unstored") else ""
     return ModelError(
-        f"The model is not the one that was fitted: {how}. Check its code, any globals that it "
-        f"reads{unsaved}."
+        f"The model is not the one that was fitted: {how.rstrip('.')}. Check its code, any "
+        f"globals that it reads{unsaved}."
     )
 
 

@@ -17,7 +17,7 @@ from bayeslearn.results.polynomial_fit import PolynomialFit
 from bayeslearn.results.regression_fit import RegressionFit
 from bayeslearn.results.storage import common
 from bayeslearn.results.storage.container import Record
-from bayeslearn.results.storage.ready_made import MODELS, PRIORS, column_norms, same_model
+from bayeslearn.results.storage.ready_made import MODELS, PRIORS, projections, same_model
 from bayeslearn.tables.labels import from_codes
 
 
@@ -29,7 +29,8 @@ def rebuild(stored: Record, given: Any) -> RegressionFit:
         raise ModelError(f"It holds a fit of {stored['name']}, which is not the model given.")
     problem = _problem(model, own["table"])
     dropped = tuple(stored["dropped_rows"].tolist())
-    problem = replace(problem, design=replace(problem.design, dropped_rows=dropped))
+    design = replace(problem.design, dropped_rows=dropped)
+    problem = replace(problem, design=design, unused=tuple(own["unused"]))
     kind, fields = _by_program(own, problem) if own["run"] else (None, {})
     if own["degrees"]:
         fits = [
@@ -90,7 +91,8 @@ def _problem(model: ReadyMade, table: Record) -> Regression:
     problem = regression(model, frame, "raise")
     design = problem.design
     same = list(design.columns) == table["labels"]
-    if not (same and np.allclose(column_norms(problem), table["norms"], rtol=1e-8, atol=0)):
+    rounding = 1e-9 * np.r_[np.abs(design.x).sum(axis=0), np.abs(design.y).sum()]
+    if not (same and (np.abs(projections(design) - table["projections"]) <= rounding).all()):
         raise DataError(f"{model} does not give the columns that were fitted.")
     return replace(problem, design=replace(design, notes=tuple(table["notes"])))
 

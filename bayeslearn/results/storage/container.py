@@ -24,6 +24,7 @@ FORMAT = 1
 
 _GROUP = "bayeslearn"
 _LIBRARIES = ("bayeslearn", "arviz", "formulaic", "jax", "numpy", "numpyro", "pandas", "scipy")
+_UNREADABLE = (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError)
 
 type Record = dict[str, Any]
 
@@ -66,7 +67,7 @@ def read(path: Path) -> Record:
                 return _record(file)
         except DataError:
             raise
-        except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
+        except _UNREADABLE as error:
             raise damaged(path, error) from error
 
 
@@ -82,7 +83,10 @@ def _require_known_format(path: Path, stated: Any) -> None:
         raise DataError(
             f"'{path}' was not written by fit.save(). To open ArviZ's files, use az.from_netcdf."
         )
-    if (number := int(np.ravel(stated)[0])) > FORMAT:
+    number = np.asarray(stated).item()
+    if not isinstance(number, int) or number < 1:
+        raise ValueError(f"there is no format {number!r}")
+    if number > FORMAT:
         raise DataError(
             f"'{path}' has format {number}, from a newer bayeslearn. This one reads up to format "
             f"{FORMAT}, so upgrade it."

@@ -10,9 +10,11 @@ import pandas as pd
 from bayeslearn.models import descriptions, priors
 from bayeslearn.models.batches import EarlierBatch
 from bayeslearn.models.regression import Regression
+from bayeslearn.results import scalars
 from bayeslearn.results.regression_fit import RegressionFit
 from bayeslearn.results.storage import common, values
 from bayeslearn.results.storage.container import Record
+from bayeslearn.tables.design import Design
 
 MODELS: dict[str, type] = {
     "Normal": descriptions.Normal,
@@ -35,15 +37,16 @@ PRIORS: dict[str, type] = {
 
 def record(fit: RegressionFit) -> Record:
     """`model` is None if only code can state it."""
-    model = _described(fit.model, MODELS)
+    model, polynomial = _described(fit.model, MODELS), scalars.over_degrees(fit)
     return {
         "model": model if values.storable(model) else None,
         "table": _table(fit.problem),
         "coefficients": _coefficients(fit),
         "degrees": [
             common.record(each) | {"coefficients": _coefficients(each)}
-            for each in getattr(fit, "fits", ())
+            for each in (polynomial.fits if polynomial else ())
         ],
+        "unused": list(fit.problem.unused),
         "separated": bool(getattr(fit, "separated", False)),
     }
 
@@ -58,8 +61,10 @@ def same_model(first: descriptions.ReadyMade, second: descriptions.ReadyMade) ->
     return values.encode(pair[0], put) == values.encode(pair[1], put)
 
 
-def column_norms(problem: Regression) -> np.ndarray:
-    return np.linalg.norm(problem.design.x, axis=0)
+def projections(design: Design) -> np.ndarray:
+    """A number for each column and the response, which moves with its scale, sign or coding."""
+    weights = np.cos(np.arange(len(design.y)))
+    return np.r_[weights @ design.x, weights @ design.y]
 
 
 def _coefficients(fit: RegressionFit) -> Record:
@@ -78,7 +83,7 @@ def _table(problem: Regression) -> Record:
         "columns": {name: plain(column) for name, column in design.table.items()},
         "notes": list(design.notes),
         "labels": list(design.columns),
-        "norms": column_norms(problem),
+        "projections": projections(design),
     }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bayeslearn.errors import ModelError
-from bayeslearn.results import standing
+from bayeslearn.results import scalars, standing
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.storage import common, container, summaries
 from bayeslearn.results.storage.container import Record
@@ -21,7 +21,10 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     path = Path(path).expanduser()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"'{path}' cannot be saved, since its folder does not exist.")
-    if hasattr(fit, "run"):
+    if path.exists() and not path.is_file():  # renaming would replace a device or a pipe
+        raise FileExistsError(f"'{path}' is a folder or a device. Give the path of a file.")
+    problem, run = scalars.problem_of(fit), scalars.sampled_part(fit)
+    if problem and run:
         # The sampler is not saved, so this is the last chance of the estimate that it would give.
         with suppress(ModelError):
             fit.evidence(shared=list(fit.unnormalised))
@@ -32,7 +35,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         scores = standing.from_attrs(tree.attrs)
         assert scores is not None
         criteria = {"bic": scores.bic, "aic": scores.aic, "refusal": scores.no_bic}
-        record = _ready_made(fit) if hasattr(fit, "problem") else _program(fit)
+        record = _ready_made(fit, run) if problem else _program(fit)
         record |= {"criteria": criteria}
     container.write(path, tree, record)
 
@@ -46,10 +49,10 @@ def _program(fit: Any, with_arguments: bool = True) -> Record:
     return programs.record(fit, with_arguments)
 
 
-def _ready_made(fit: Any) -> Record:
+def _ready_made(fit: Any, run: Any) -> Record:
     from bayeslearn.results.storage import ready_made
 
     own = ready_made.record(fit)
-    own["run"] = _program(fit.run, with_arguments=False) if hasattr(fit, "run") else None
+    own["run"] = run and _program(run, with_arguments=False)
     summary = None if own["model"] else summaries.record(fit)
     return common.record(fit) | {"summary": summary, "ready_made": own}

@@ -24,6 +24,8 @@ fits = {
         method=bl.Importance(size=500),
         **short,
     ),
+    "whitened": quiet_fit(bl.Logistic("won ~ x + z"), data, method="gibbs", **short),
+    "degrees": quiet_fit(bl.Polynomial("y ~ x", 2), data, method="gibbs", **short),
     "robust": quiet_fit(robust, data, method="nuts", **short),
     "coin": quiet_fit(coin, {"y": [0, 1, 0]}, **short),
 }
