@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import bayeslearn as bl
+from bayeslearn.conjugate import basis
 from bayeslearn.results.storage import save
 from tests.storage.fits import (
     assert_same_predictions,
@@ -147,6 +148,19 @@ def test_numpys_dates_are_labels_and_not_numbers(tmp_path):
     data = DATA.assign(day=pd.Series(days, dtype=object))
     fit = quiet_fit(bl.Linear("y ~ C(day)"), data)
     assert_whole(fit, reloaded(fit, tmp_path), data[:3])
+
+
+def test_predictions_outlast_a_change_of_working_basis(tmp_path, monkeypatch):
+    first = quiet_fit(bl.Linear("y ~ z + group", prior=bl.priors.Flat()), DATA[:30])
+    fit = quiet_fit(bl.Linear("y ~ z + group", prior=first.as_prior()), DATA[30:])
+    save(fit, tmp_path / "fit.nc")
+    monkeypatch.setattr(basis, "centred", lambda x: basis.unchanged(x.shape[1]))
+    assert_whole(fit, bl.load(tmp_path / "fit.nc"))
+
+
+def test_high_powers_far_from_zero_keep_their_digits(tmp_path):
+    fit = quiet_fit(bl.Polynomial("y ~ x", degree=6), DATA.assign(x=DATA.x + 2000))
+    assert_whole(fit, reloaded(fit, tmp_path), None)
 
 
 def test_a_weighted_fit_comes_back_whole(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeslearn.conjugate.basis import Basis
 from bayeslearn.conjugate.directions import Affine
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.models import exact, priors, statement
@@ -51,9 +52,17 @@ def _fit(
     if kind is ExactFit:
         fields = {"shape": coefficients["beta"].shape[:2], "posterior": exact.posterior(problem)}
     fit = common.build(kind, stored, problem=problem, **fields)
-    sample = Parameters(coefficients["working"], coefficients["beta"], coefficients["sigma"])
-    common.remember(fit, _sample=sample)
+    beta = coefficients["beta"]
+    theta = _working(problem.basis, coefficients["working"], beta)
+    common.remember(fit, _sample=Parameters(theta, beta, coefficients["sigma"]))
     return fit
+
+
+def _working(basis: Basis, saved: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """The saved ones have more digits, but another release or machine may choose another basis."""
+    rounding = 1e-9 * np.abs(saved) @ np.abs(basis.to_beta.T)
+    agree = np.abs(saved @ basis.to_beta.T - beta) <= rounding
+    return saved if agree.all() else beta @ basis.to_theta.T
 
 
 def _by_program(own: Record, problem: Regression) -> tuple[type, dict[str, Any]]:
@@ -76,8 +85,10 @@ def _model(described: Record) -> Any:
     if batch := prior.get("learned_on"):
         # Under a proper prior, the first batch passes whatever checks it passed when fitted.
         first = kind(**settings | {"prior": priors.Conjugate(shape=1, rate=1)})
-        maps = (Affine(batch[part]["mean"], batch[part]["root"]) for part in ("working", "beta"))
-        prior["learned_on"] = EarlierBatch(_problem(first, batch["table"]), *maps)
+        problem, working, beta = _problem(first, batch["table"]), batch["working"], batch["beta"]
+        mean, root = (_working(problem.basis, working[x].T, beta[x].T).T for x in ("mean", "root"))
+        maps = Affine(mean, root), Affine(beta["mean"], beta["root"])
+        prior["learned_on"] = EarlierBatch(problem, *maps)
     return kind(**settings | {"prior": PRIORS[prior.pop("kind")](**prior)})
 
 
