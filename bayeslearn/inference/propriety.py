@@ -1,6 +1,7 @@
 """Refuse a posterior that has no finite mass, which only improper priors allow."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from bayeslearn.optimize.objective import Objective
 from bayeslearn.program.description import unnormalised
 
 # In standard deviations, or in unconstrained units: `exp` overflows past 700.
-_NEAR_AND_FAR = ((30.0, 300.0), (1e3, 1e5))
+_RADII = (30.0, 300.0, 1e3, 1e5)
 
 
 def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[Peak]) -> None:
@@ -35,8 +36,8 @@ def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[P
     directions = directions[directions.any(axis=1)]
     (top,) = objective.evaluate(position[None]).values
     escapes = np.zeros(len(directions), bool)
-    for near, far in _NEAR_AND_FAR:
-        inner, outer = (objective.evaluate(position + r * directions).values for r in (near, far))
+    heights = {r: objective.evaluate(position + r * directions).values for r in _RADII}
+    for (near, inner), (far, outer) in pairwise(heights.items()):
         slack = 0.99 * np.log(far / near)  # a tail like 1/r has no finite mass either
         level = np.isclose(outer, inner, rtol=0, atol=slack) | (
             (outer > inner) & (outer > top - 50)

@@ -6,6 +6,8 @@ regression has the site `beta`, the coefficients of the formula's columns.
 The default priors are written on whitened columns: `x` is centred and x'x = n I, so that a
 covariance proportional to (Xc'Xc)^-1 becomes independent `effects`. `level` is the mean response
 or logit at the column means, and `to_beta` turns (level, effects) into `beta`.
+
+Saved fits hold draws of these sites, so changing a name or a density needs a new file format.
 """
 
 from collections.abc import Mapping
