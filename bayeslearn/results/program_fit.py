@@ -22,8 +22,8 @@ from bayeslearn.optimize.search import wider_search
 from bayeslearn.optimize.starts import search_starts
 from bayeslearn.program import description
 from bayeslearn.program.function import Function
+from bayeslearn.program.joint import Joint
 from bayeslearn.program.new_rows import Predictor
-from bayeslearn.program.prior_draws import prior_draws
 from bayeslearn.program.rows import take_rows
 from bayeslearn.program.sites import included
 from bayeslearn.program.target import Target
@@ -79,16 +79,14 @@ class ProgramFit(Fit):
         return Pointwise(shape, (each for each in blocks if each.places.size))
 
     def _prior_draws(self, observed: bool = True) -> Mapping[str, np.ndarray]:
-        self.target.require_unchanged()
-        shape = self.chains.positions.shape[:2]
+        target, shape = self.target, self.chains.positions.shape[:2]
+        target.require_unchanged()
+        description.require_drawable(target.trace, "latent", "factor")
+        joint = Joint(target.program, target.arguments.values, target.device)
         names = [*self.draws, *(self.observed if observed else ())]
-        rows = prior_draws(self.target, names, self._words(math.prod(shape)))
+        rows = joint.draw(names, math.prod(shape), self._rng("prediction"))
         drawn = {name: x.reshape(shape + x.shape[1:]) for name, x in rows.items()}
         return drawn | self._unmasked({name: drawn[name] for name in self.observed if observed})
-
-    def _words(self, count: int) -> np.ndarray:
-        """A JAX key for each of so many simulations."""
-        return self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
 
     def _replicates(self) -> Mapping[str, np.ndarray]:
         return self._unmasked({name: self.predict(site=name).draws for name in self.observed})
@@ -121,7 +119,7 @@ class ProgramFit(Fit):
         forwards = predictor.at_fitted_rows() if new is None else predictor.at(new)
         shape = self.chains.positions.shape[:2]
         count = math.prod(shape) if from_prior else len(next(iter(latents.values())))
-        words = self._words(count)
+        words = self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
 
         def compute(nodes: Any) -> Any:
             function = Function(forwards.inputs, nodes, target.device)
