@@ -13,8 +13,11 @@ from bayeslearn.program.graph import upstream, value_of
 from bayeslearn.program.reading import layers
 from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Site, Trace, included
-from bayeslearn.program.target import Target
+from bayeslearn.program.target import Target, build_target
 from bayeslearn.program.tracing import trace
+
+_MOST_WALKED = 500
+_FAR_AND_FURTHER = np.array([[30, -30], [300, -300]])  # unconstrained: `exp` overflows past 700
 
 
 def parents(traced: Trace, name: str) -> set[str]:
@@ -64,6 +67,26 @@ def _is_impossible(site: Site) -> bool:
     return bool(
         (certain & (value_of(site.value) != given["probs"] * given.get("total_count", 1))).any()
     )
+
+
+def unconfined(target: Target, variant: Program, draw: Mapping[str, np.ndarray]) -> list[str]:
+    """The latents of a variant that hold infinite mass at an end of their bounded range.
+
+    On the unconstrained scale, the density does not fall on the way there from `draw`.
+    """
+    if not 0 < trace(variant, target.arguments.values).position.size <= _MOST_WALKED:
+        return []
+    varied = build_target(variant, target.arguments, target.device)
+    values = {name: draw[name][None] for name in varied.trace.layout}
+    start = varied.unconstrain(values, np.zeros((1, varied.size)))
+    bounded = [x.name for x in varied.trace.having("latent") if np.isfinite(x.resolved).all()]
+    walked = np.isin(varied.owners, bounded) & ~varied.discrete
+    if not walked.any():
+        return []
+    points = start + _FAR_AND_FURTHER[..., None, None] * np.eye(varied.size)[walked]
+    far, further = varied.log_density(points.reshape(-1, varied.size)).reshape(points.shape[:3])
+    level = np.isfinite(further) & (further > far - 1e-6)
+    return list(dict.fromkeys(varied.owners[walked][level.any(axis=0)].tolist()))
 
 
 def supports(target: Target, draw: Mapping[str, np.ndarray], name: str, value: np.ndarray) -> bool:

@@ -157,14 +157,14 @@ def test_what_a_program_refuses(flat_mean, statement, reason):
         bl.hypothesis(flat_mean, statement)
 
 
-def test_an_infinite_prior_density_at_the_null_gives_no_verdict():
+@pytest.mark.parametrize("prior", [dist.HalfNormal(1.0), dist.Uniform(0.0, 5.0)])
+def test_an_infinite_prior_density_at_the_null_is_refused(prior):
     def program(y):
-        mu = sample("mu", dist.Normal(0, sample("scale", dist.HalfNormal(1))))
+        mu = sample("mu", dist.Normal(0, sample("scale", prior)))
         sample("y", dist.Normal(mu, 0.3), obs=y)
 
-    result = bl.hypothesis(bl.fit(program, {"y": X + 2}, seed=0), "mu = 0")
-    assert "may be infinite" in result.problems[0]
-    assert "no verdict" in result.verdict
+    with pytest.raises(bl.ModelError, match="infinite, because 'scale'"):
+        bl.hypothesis(bl.fit(program, {"y": X + 2}, seed=0), "mu = 0")
 
 
 def test_a_null_that_rules_the_data_out():

@@ -118,7 +118,9 @@ def _tests(fit: Fit, se: float, shared: frozenset[str]) -> _Tests:
     if isinstance(fit, RegressionFit):
         return RegressionTests(fit, se)
     if (run := sampled_part(fit)) is None:
-        raise ModelError("A hypothesis needs the fit's model, and this fit has none.")
+        raise ModelError(
+            "A hypothesis needs the fit's program. If the fit was saved, give that to bl.load."
+        )
     from bayeslearn.comparison.hypotheses.programs import ProgramTests  # exact fits load no JAX
 
     return ProgramTests(run, se, shared)

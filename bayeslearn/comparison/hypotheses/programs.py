@@ -45,12 +45,17 @@ class ProgramTests:
         self._require_supported(pins, weighed)
         typed = {name: pins[name].astype(self._draw[name].dtype) for name in whole}
         null = variants.pinned(self.fit.target.program, pins | typed, weighed)
+        prior = self._only(null, ancestry.ancestors(trace, weighed) | (weighed & whole), whole)
         try:
+            if weighed and (scales := ancestry.unconfined(self.fit.target, prior, self._draw)):
+                raise ModelError(
+                    f"The prior density there is infinite, because {quoted(scales)} can approach "
+                    "its bound. Test a standardised effect, or compare with a program without it."
+                )
             ratio = self._evidence(null, "the null").over(self._own_evidence)
             if not weighed:
                 return ratio
-            kept = ancestry.ancestors(trace, weighed) | (weighed & whole)
-            density = self._evidence(self._only(null, kept, whole), "the null's prior density")
+            density = self._evidence(prior, "the null's prior density")
         except (ModelError, DataError) as error:
             null_text = ", ".join(map(str, claims))
             raise ModelError(f"The program cannot be conditioned on {null_text}. {error}") from None
