@@ -34,6 +34,7 @@ from bayeslearn.samplers.student import Students, matching
 from bayeslearn.samplers.weights import pareto_k
 
 _PILOT = 2000
+_USUAL_SE = 0.01
 _STRATUM_SHAPE = (4, 1000)
 _BOUNDED = 1.5  # the most that a log weight at a posterior draw may exceed the median
 
@@ -119,7 +120,9 @@ class Estimator:
         positions, heights = self.chains.draws(self.target)
         rows = positions.reshape(-1, self.target.size)
         weights = heights.ravel() - sampler.proposal.log_density(rows) - found.log
-        if weights.max() < -np.log(found.se) or pareto_k(weights) < 1:
+        # A whole mode that the proposal lacks has huge weights, though they have no long tail.
+        unseen = np.mean(weights > -2 * np.log(min(found.se, _USUAL_SE))) > found.se
+        if weights.max() < -np.log(found.se) or (pareto_k(weights) < 1 and not unseen):
             return found
         return found.doubted("The proposal seldom reaches a part of the posterior that has draws.")
 

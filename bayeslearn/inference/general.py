@@ -1,6 +1,7 @@
 """What `auto` does with a continuous posterior that has no structure to use.
 
-One mode goes to NUTS. Several go to the first method that weighs them without problems.
+One mode goes to NUTS, and a small program that defeats it to SMC. Several go to the first method
+that weighs them without problems.
 """
 
 from collections.abc import Iterator
@@ -28,13 +29,17 @@ from bayeslearn.samplers.options import NUTS, SMC
 
 _SHARE_ERROR = 0.005  # in the log evidence, which leaves the modes' weights as sure as the draws
 _FINITE_VARIANCE = 0.5  # Pareto k
+_FEW_PARAMETERS = 4  # so few that particles from the prior leave no part of the space unvisited
+_CHEAP_DENSITY = 2e4  # SMC evaluates it some millions of times
+_FULL_LENGTH = 2000  # draws; a shorter run's problems may come from its length alone
 
 
 def by_default(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramFit:
     start, peaks = markov.start_nuts(job, NUTS(), rng, workers)
     modes, shares = weighty(peaks)
     if len(modes) < 2:
-        return markov.run_nuts(job, NUTS(), start, peaks, rng, workers)
+        fit = markov.run_nuts(job, NUTS(), start, peaks, rng, workers)
+        return _without_gradients(job, fit, rng, workers) if fit.problems else fit
     tried = []
     for fit in _attempts(job, start, peaks, rng, workers):
         tried.append(fit)
@@ -44,6 +49,22 @@ def by_default(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramF
     how = "ran in each and weighed them" if best.chains.strata else "was the best way to weigh them"
     reason = f"But there are {len(modes)} modes ({in_percent(shares)}), and {best.method!r} {how}."
     return replace(best, reason=reason)
+
+
+def _without_gradients(
+    job: Job, failed: ProgramFit, rng: np.random.Generator, workers: Workers
+) -> ProgramFit:
+    """SMC's fit if it is sound. Steps, hard edges and very heavy tails defeat NUTS, and not SMC."""
+    target, _, settings = job
+    small = target.size <= _FEW_PARAMETERS and target.density.work <= _CHEAP_DENSITY
+    if small and settings.chains * settings.draws >= _FULL_LENGTH:
+        with suppress(ModelError):
+            fit = weighted.by_smc(job, SMC(), rng, workers)
+            # A chain that stayed higher than every particle was in a spike that they all missed.
+            before, after = (each.chains.draws(target).log_density for each in (failed, fit))
+            if not fit.problems and np.median(before, axis=1).max() <= after.max():
+                return replace(fit, reason="But NUTS failed its diagnostics, and SMC passed them.")
+    return failed
 
 
 def _attempts(

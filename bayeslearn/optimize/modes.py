@@ -11,6 +11,9 @@ from bayeslearn.optimize.objective import Objective, Points
 _MOST_IDLE = 12  # ends that are polished to no new peak, or to a light one
 _LIGHT = 5.0  # in log mass below the heaviest
 _MOST_FAILURES = 2
+_MOST_DOUBLINGS = 7
+_FALL_AT_ONE_SD = 0.7  # a little over a normal's
+_REACHES = 8.0 ** np.arange(1, 10)  # in standard deviations
 
 
 def find_peaks(objective: Objective, starts: np.ndarray, known: Sequence[Peak] = ()) -> list[Peak]:
@@ -31,6 +34,7 @@ def find_peaks(objective: Objective, starts: np.ndarray, known: Sequence[Peak] =
         if ends.values[0] < floor - 30 - 10 * objective.target.size:
             break
         peak, ends = polish(objective, ends.positions[0]), ends.take(slice(1, None))
+        peak = _widened(objective, peak) if peak.settled else peak
         for slopes in (False, True):
             ends, peak = _claim(objective, ends, peak, slopes)
         failures += not peak.settled
@@ -65,6 +69,34 @@ def find_maximum(objective: Objective, starts: np.ndarray, what: str) -> Peak:
             "and hierarchical models all do this."
         )
     return peak
+
+
+def is_spike(objective: Objective, peak: Peak) -> bool:
+    """Whether the mass at each scale dies away from a peak, and then returns far beyond it.
+
+    A base with the same centre, as a slab has beneath its spike, is not a peak that a climb finds.
+    """
+    falls = np.array([_falls(objective, peak, reach * peak.factor) for reach in _REACHES])
+    masses = np.log(_REACHES)[:, None] - falls.min(axis=1)
+    returned = masses > np.minimum.accumulate(masses) + 3
+    return bool((returned & (masses > np.log(0.01))).any())
+
+
+def _widened(objective: Objective, peak: Peak) -> Peak:
+    """The curvature at a kink says nothing of its width, and so of its mass. The fall does."""
+    factor = peak.factor
+    for _ in range(_MOST_DOUBLINGS):
+        gentle = _falls(objective, peak, 2 * factor).max(axis=0) < _FALL_AT_ONE_SD
+        if not gentle.any():
+            break
+        factor = factor * (1 + gentle)
+    return peak._replace(factor=factor)
+
+
+def _falls(objective: Objective, peak: Peak, steps: np.ndarray) -> np.ndarray:
+    """From the peak to either side of it, along each column of `steps`."""
+    ends = objective.evaluate(peak.position + np.vstack([steps.T, -steps.T]))
+    return peak.value - ends.values.reshape(2, -1)
 
 
 def _claim(objective: Objective, ends: Points, peak: Peak, slopes: bool) -> tuple[Points, Peak]:

@@ -24,7 +24,7 @@ class Peak(NamedTuple):
     """A local maximum. Its Laplace approximation is `position + factor @ N(0, I)`.
 
     If it has not `settled`, the search found no smooth interior maximum and stopped here.
-    `hits` counts the starts that led to it.
+    `hits` counts the starts that led to it. A `spike` stands on a far wider base that has mass too.
     """
 
     position: np.ndarray
@@ -32,6 +32,7 @@ class Peak(NamedTuple):
     factor: np.ndarray
     settled: bool
     hits: int = 1
+    spike: bool = False
 
     @property
     def log_mass(self) -> float:
@@ -100,10 +101,18 @@ def require_few_parameters(target: Target, what: str) -> None:
 def curvature(
     objective: Objective, position: np.ndarray, factor: np.ndarray, stencil: float
 ) -> np.ndarray:
-    """Minus the Hessian along the columns of `factor`, by central differences of the gradient."""
+    """Minus the Hessian along the columns of `factor`, by central differences of the gradient.
+
+    It is NaN if the stencil is too long to measure it.
+    """
     steps = stencil * factor.T
-    points = objective.evaluate(position + np.vstack([-steps, steps]))
+    points = objective.evaluate(position + np.vstack([-steps, steps, 0 * position]))
     gradients = np.where(np.isfinite(points.values)[:, None], points.gradients, np.nan)
-    behind, ahead = np.split(gradients, 2)
+    behind, ahead = np.split(gradients[:-1], 2)
     hessian = (behind - ahead) @ factor / (2 * stencil)
+    # A concave density falls no further than its slopes allow. If this one does, the stencil has
+    # stepped off a spike, whose height with its surroundings' width would overstate its mass.
+    falls = points.values[-1] - points.values[:-1].reshape(2, -1).mean(axis=0)
+    if (falls > 1 + 2 * np.abs(np.diag(hessian)) * stencil**2).any():
+        return np.full_like(hessian, np.nan)
     return (hessian + hessian.T) / 2

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from bayeslearn.optimize.modes import find_peaks
+from bayeslearn.optimize.modes import find_peaks, is_spike
 from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
 from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import WIDER_SEARCH, affordable_starts, scatter, search_starts
@@ -45,7 +45,7 @@ def every_peak(
     starts = np.vstack([starts, fitted.positions, *_in_components(objective, rng)])
     peaks = find_peaks(objective, starts, known)
     if sum(peak.settled for peak in peaks) < 2:
-        return peaks
+        return [p._replace(spike=p.settled and is_spike(objective, p)) for p in peaks]
     for _ in range(_MOST_ROUNDS):
         starts = scatter(target, WIDER_SEARCH * affordable_starts(target), 1, rng)
         peaks = find_peaks(objective, np.vstack([starts, *_in_components(objective, rng)]), peaks)
@@ -70,6 +70,11 @@ def wider_search(
 def search_problems(peaks: Sequence[Peak]) -> list[str]:
     """What was found only once stands for what was not found at all (Good 1953)."""
     modes, shares = weighty(peaks)
+    if len(modes) == 1 and modes[0].spike:
+        return [
+            "The posterior is a narrow spike on a far wider base, and the two cannot be weighed. "
+            "If it is a mixture, choose the component by a discrete site."
+        ]
     lucky = sum(share for mode, share in zip(modes, shares, strict=True) if mode.hits < 2)
     if len(modes) <= _MOST_MODES and (
         sum(peak.settled for peak in peaks) < 2 or lucky <= NEGLIGIBLE

@@ -13,6 +13,7 @@ from bayeslearn.samplers.weights import Population, effective_size, flattening
 _MOST_ROUNDS = 8
 _GOOD_ENOUGH = 0.65  # effective share of the draws
 _CLOSE = 0.3
+_MOST_WIDENING = 10
 _MOST_PER_DRAW = 10
 _WORK_PER_STEP = 2e8  # of the progress bar
 _FEWEST_PER_STEP = 1024
@@ -63,7 +64,7 @@ class ImportanceSampler:
 
 def tune(target: Target, proposal: Proposal, rng: np.random.Generator) -> ImportanceSampler:
     """Measure a proposal on pilot draws, and adapt it if it is one of our own Student mixtures."""
-    count, tried = max(2000, 40 * target.size), []
+    count, tried, first = max(2000, 40 * target.size), [], proposal
     for _ in range(_MOST_ROUNDS):
         pilot = ImportanceSampler(target, proposal).population(count, rng)
         log_weights = pilot.log_weights[:, 0]
@@ -74,6 +75,14 @@ def tune(target: Target, proposal: Proposal, rng: np.random.Generator) -> Import
         # Moments from a few heavy weights would collapse the proposal onto those draws.
         power = flattening(log_weights, 10 * target.size + 100)
         proposal = proposal.refitted(pilot.positions[:, 0], special.softmax(power * log_weights))
+        if isinstance(first, Students) and _lost_a_mode(first, proposal):
+            break
     # A narrow proposal can look efficient until it meets the tail, so a later one wins near-ties.
     best = max(sampler.efficiency for sampler in tried)
     return next(sampler for sampler in reversed(tried) if sampler.efficiency >= best / 2)
+
+
+def _lost_a_mode(first: Students, now: Students) -> bool:
+    """A narrow mode's component can swell over a neighbour's tail, and then look efficient."""
+    growth = np.linalg.slogdet(now.factors)[1] - np.linalg.slogdet(first.factors)[1]
+    return len(growth) > 1 and growth.max() > first.centres.shape[1] * np.log(_MOST_WIDENING)

@@ -129,7 +129,8 @@ def _shape(
     """Particles seldom find a narrow mode by themselves, so half of the jumps aim at the modes."""
     if modes is None or len(modes.shares) == 1:
         return Students(np.ones(1), centre[None], factor[None], cauchy=0)
-    shares = np.append(0.5, np.full(len(modes.shares), 0.5 / len(modes.shares)))
+    # Half of those go by mass, or one heavy mode among dozens would seldom be aimed at.
+    shares = np.append(0.5, (modes.shares + 1 / len(modes.shares)) / 4)
     factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
     return Students(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
 

@@ -6,6 +6,10 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
+from bayeslearn.conjugate.lattice import log_sum
+
+_BLOCK = 2**17  # values
+
 
 class Proposal(Protocol):
     """A normalised distribution over positions."""
@@ -41,8 +45,11 @@ class Students:
             t[chosen == k] = centre + t[chosen == k] @ factor.T
         return t
 
+    @np.errstate(invalid="ignore")
     def log_density(self, positions: np.ndarray) -> np.ndarray:
-        return np.logaddexp.reduce(self._log_components(positions), axis=0)
+        # In blocks that fit the cache, since there may be a hundred components.
+        blocks = np.array_split(positions, 1 + len(positions) * self.centres.size // _BLOCK)
+        return np.concatenate([log_sum(self._log_components(block).T) for block in blocks])
 
     def refitted(self, positions: np.ndarray, weights: np.ndarray) -> "Students":
         """Match each component to the moments of its share of the draws (Cappe et al. 2008)."""

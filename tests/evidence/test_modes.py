@@ -75,3 +75,53 @@ def test_many_modes_are_all_found_and_too_many_are_reported(monkeypatch):
     monkeypatch.setattr(search, "_MOST_MODES", 10)
     assert quiet_fit(program, seed=0).problems
     assert "probably missing" in str(quiet_fit(program, method="importance", seed=0).problems)
+
+
+def test_smc_aims_at_one_heavy_mode_among_dozens():
+    rng = np.random.default_rng(5)
+    times = rng.uniform(0, 30, 25)
+    y = 0.9 * np.sin(2.3 * times) + rng.normal(size=25)
+
+    def wave(times, y):
+        height, frequency = sample("a", dist.Normal()), sample("w", dist.Uniform(0, 10))
+        sample("y", dist.Normal(height * jnp.sin(frequency * times)), obs=y)
+
+    waves = np.sin(np.linspace(0, 10, 20_001)[:, None] * times)
+    precision = 1 + np.sum(waves**2, axis=1)
+    gains = np.exp((waves @ y) ** 2 / precision / 2) / np.sqrt(precision)
+    truth = stats.norm.logpdf(y).sum() + np.log(gains.mean())
+    pilot = bl.fit(wave, {"times": times, "y": y}, method="smc", seed=0).evidence(se=np.inf)
+    assert abs(pilot.log - truth) < 4 * pilot.se < 0.14
+
+
+def spike_and_slab(y):
+    parts = dist.Laplace(np.zeros((2, 2)), np.array([[1e-5], [1.0]])).to_event(1)
+    effects = sample("effects", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), parts))
+    sample("y", dist.Normal(effects, 0.5), obs=y)
+
+
+def test_a_kinked_spike_is_weighed_by_its_own_width():
+    grid = np.linspace(-10, 10, 20_001)
+    slab = np.trapezoid(stats.laplace.pdf(grid) * stats.norm.pdf(0.9, grid, 0.5), grid)
+    truth = np.log((slab**2 + stats.norm.pdf(0.9, 0, 0.5) ** 2) / 2)
+    fit = bl.fit(spike_and_slab, {"y": np.full(2, 0.9)}, seed=0)
+    assert_evidence(fit.evidence(), truth, errors=4)
+
+
+def test_a_spike_with_a_slab_right_beneath_it_is_a_problem():
+    def program():
+        parts = dist.Normal(0, np.array([1e-5, 1.0]))
+        sample("effect", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), parts))
+
+    assert "narrow spike" in quiet_fit(program, method="importance", seed=0).problems[0]
+
+
+def test_tuning_a_proposal_does_not_lose_a_narrow_mode():
+    def program():
+        parts = dist.Laplace(np.array([[3.0, 3], [-3, -3]]), np.array([[1e-5], [1.0]])).to_event(1)
+        sample("x", dist.MixtureSameFamily(dist.Categorical(np.ones(2) / 2), parts))
+
+    for seed in range(3):
+        fit = bl.fit(program, seed=seed)
+        assert_mean(fit.draws["x"][..., 0] > 2.9, 0.5)
+        assert_evidence(fit.evidence(), 0.0, errors=4)
