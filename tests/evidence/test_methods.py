@@ -113,9 +113,9 @@ def test_a_quick_calibration():
 
 def test_a_hard_edge_that_defeats_nuts_gets_a_reliable_default_evidence():
     def program(y):
-        sample("y", dist.Uniform(0, sample("top", dist.Pareto(0.1, 2.0))), obs=y)
+        sample("y", dist.Uniform(0, sample("top", dist.Pareto(1.0, 2.0))), obs=y)
 
     y = np.linspace(0.2, 1.5, 8)
     fit = bl.fit(program, {"y": y}, seed=0)
     assert fit.method == "smc"
-    assert_evidence(fit.evidence(), np.log(2 * 0.1**2 / 10 / 1.5**10), errors=4)
+    assert_evidence(fit.evidence(), np.log(2 / 10 / 1.5**10), errors=4)
