@@ -54,7 +54,8 @@ def search_row(name):
 
     own = time_to_optimum(lambda seed: mc.minimize(compiled, bounds, seed=seed).value, minimum)
     peers = [time_to_optimum(run(peer), minimum) for run in (whole, stopped) for peer in PEERS]
-    return f"| {name} | {1e3 * own:.1f} ms | " + " | ".join(f"{t / own:.1f}x" for t in peers) + " |"
+    ratios = (f"{peer / own:.2g}x" if np.isfinite(peer) else "never" for peer in peers)
+    return f"| {name} | {1e3 * own:.1f} ms | {' | '.join(ratios)} |"
 
 
 def paired_row(name, ours, theirs):

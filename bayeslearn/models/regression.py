@@ -15,6 +15,7 @@ from bayeslearn.conjugate.posterior import Noise
 from bayeslearn.errors import DataError, ModelError, quoted, suggestion
 from bayeslearn.models import priors
 from bayeslearn.models.descriptions import Linear, Logistic, Normal, Polynomial, ReadyMade
+from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.tables.design import Design, design
 from bayeslearn.tables.formulas import INTERCEPT
 from bayeslearn.tables.frames import as_frame
@@ -174,6 +175,7 @@ class Regression:
         return self.per_coefficient("mean", prior.mean), root
 
 
+@one_blas_thread()
 def regression(model: ReadyMade, data: Any, missing: str) -> Regression:
     """Check the table and factorise it. A polynomial gets the highest degree that it can have."""
     if earlier := getattr(model.prior, "learned_on", None):

@@ -24,6 +24,7 @@ from bayeslearn.samplers.splitmix import key_from
 _WARMUP = 200
 _WINDOW = 100
 _WANTED_EFFICIENCY = 0.3  # effective draws for each kept one
+_CHEAP_SWEEP = 1e4
 _MOST_THIN = 200
 _MOST_WORK_PER_DRAW = 5e6
 
@@ -143,6 +144,9 @@ def sample(
     """Warm up from `positions` and draw. Warm-up learns the slices' widths, and the thinning."""
     run, work = _unstarted(target, steps, positions, options), sum(step.work for step in steps)
     runner = Runner(run.kernel, target.density, rng.spawn(len(positions)), workers, progress, work)
+    # One slice update leaves about 0.6 of an independent draw. A cheap second one is worth making.
+    if options.thin is None and run.state.widths and work < _CHEAP_SWEEP:
+        run = replace(run, thin=2)
     warmup = _WARMUP if options.warmup is None else options.warmup
     progress.begin("warm-up", len(positions) * warmup)
     run = run.advanced(runner, np.maximum(2 / (np.arange(warmup) + 5), 0.02))

@@ -23,12 +23,15 @@ type Levels = dict[str, list[Any] | None]
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """All that the fitted rows decided: `levels` (None for numbers), summaries and contrasts."""
+    """All that the fitted rows decided: `levels` (None for numbers), summaries and contrasts.
+
+    `spec` is None if each term is one column of numbers, which needs none of formulaic's work.
+    """
 
     formula: Formula
     levels: Levels
     memory: Memory
-    spec: ModelSpec
+    spec: ModelSpec | None
 
     @classmethod
     def learn(
@@ -40,13 +43,29 @@ class Coding:
         for label, value in values.items():
             if _is_factor(value):
                 _check_levels(label, value.cat.categories, len(rows))
-        spec = ModelSpec(formula.for_formulaic(), na_action="ignore", output="numpy")
-        x, spec = _matrix(spec, values, rows)
+        alone = all(len(factors) <= 1 for factors in formula.terms.values())
+        if alone and all(isinstance(x, np.ndarray) and x.ndim == 1 for x in values.values()):
+            x, spec = _side_by_side(formula, values, rows), None
+        else:
+            spec = ModelSpec(formula.for_formulaic(), na_action="ignore", output="numpy")
+            x, spec = _matrix(spec, values, rows)
         levels = {
             name: list(column.categories) if isinstance(column, pd.Categorical) else None
             for name, column in columns.items()
         }
         return cls(formula, levels, memory, spec), x
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.formula.terms if self.spec is None else self.spec.column_names)
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each term's columns."""
+        if self.spec is None:
+            return {term: (at,) for at, term in enumerate(self.formula.terms)}
+        positions = map(tuple, self.spec.term_indices.values())
+        return dict(zip(self.formula.terms, positions, strict=True))
 
     def apply(self, table: Table, rows: pd.Index) -> np.ndarray:
         return self.matrix(self.read(table), rows)
@@ -59,6 +78,8 @@ class Coding:
 
     def matrix(self, columns: Columns, rows: pd.Index) -> np.ndarray:
         values = {f.label: evaluate(f, columns, rows, self.memory) for f in self.formula.factors}
+        if self.spec is None:
+            return _side_by_side(self.formula, values, rows)
         # The values carry their levels. formulaic's own list would turn 10 beside 2.5 into 10.0.
         return _matrix(self.spec.update(encoder_state={}), values, rows)[0]
 
@@ -139,6 +160,12 @@ def finite(column: pd.Series) -> np.ndarray:
         first = np.argmin(np.isfinite(values))
         raise DataError(f"Column {column.name!r} has {values[first]} in row {column.index[first]}.")
     return values
+
+
+def _side_by_side(formula: Formula, values: Mapping[str, Any], rows: pd.Index) -> np.ndarray:
+    one = np.ones(len(rows))
+    columns = [values[factors[0].label] if factors else one for factors in formula.terms.values()]
+    return np.array(columns, float).reshape(len(columns), len(rows)).T
 
 
 def _matrix(

@@ -51,7 +51,8 @@ class Design:
     @property
     def categorical(self) -> frozenset[str]:
         """The factors in `variables` that are labels rather than numbers."""
-        return frozenset(factor.expr for factor in self.coding.spec.factor_contrasts)
+        spec = self.coding.spec
+        return frozenset(() if spec is None else (factor.expr for factor in spec.factor_contrasts))
 
     def rows(self, new: Any) -> np.ndarray:
         """The (m, p) matrix of a new table, coded as the fitted rows were."""
@@ -105,9 +106,7 @@ def design(
     source = source or {label: y if modelled is None else labels(observed)}
     predictors = read(parsed.factors, table)
     coding, x = Coding.learn(parsed, predictors, rows)
-    columns = tuple(coding.spec.column_names)
-    positions = coding.spec.term_indices.values()
-    terms = {term: tuple(at) for term, at in zip(parsed.terms, positions, strict=True)}
+    columns, terms = coding.columns, coding.terms
     if not proper_prior:
         _require_rows(len(rows), terms)
         if y.min() == y.max():

@@ -112,13 +112,8 @@ def test_only_a_file_is_replaced(tmp_path):
 
 
 def test_a_column_that_a_library_now_codes_otherwise_is_noticed(path, monkeypatch):
-    build = coding._matrix
-
-    def mirrored(*args):
-        x, spec = build(*args)
-        return x * [1, -1, 1], spec
-
-    monkeypatch.setattr(coding, "_matrix", mirrored)
+    build = coding._side_by_side
+    monkeypatch.setattr(coding, "_side_by_side", lambda *args: build(*args) * [1, -1, 1])
     with pytest.raises(bl.DataError, match="columns that were fitted"):
         bl.load(path)
 
