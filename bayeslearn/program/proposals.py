@@ -31,7 +31,7 @@ class SiteProposal:
             return target.relocate(jnp.zeros(target.size), draw(words))
 
         self._draw = Function(*capture(position, _WORDS), target.device)
-        jacobians = [site.log_jacobian for site in target.trace.having("latent")]
+        jacobians = [x.log_jacobian for x in target.trace.having("latent") if x.log_jacobian]
         self._terms = terms, Function([target.trace.position], jacobians, target.device)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -78,7 +78,8 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
         arrays["supported"] = base.support(value)
     continuous = free is not None and not facts["discrete"]
     if free is not None and continuous:
-        arrays["log_jacobian"] = _log_jacobian(transform_of(site), free, value)
+        if not facts["unbounded"]:
+            arrays["log_jacobian"] = _log_jacobian(transform_of(site), free, value)
         arrays |= _whereabouts(base)
     elif free is not None:
         arrays |= _integer_range(site["name"], _elementwise(base.support))

@@ -22,7 +22,7 @@ class Site:
         parameters: That distribution's arguments.
         pointwise: The log density of each of its batch elements, before any `scale`.
         total: The site's term in the log joint.
-        log_jacobian: Of the map from the unconstrained space, for a latent.
+        log_jacobian: Of the map from the unconstrained space, for a latent that has one.
         mask: Which batch elements count, if the site is masked.
         scale: The factor on its log density, if there is one.
         supported: Which observed values lie in the support.

@@ -179,8 +179,10 @@ class GaussianBlock:
         key, *others = jax.random.split(key, 1 + len(self.logits))
         precisions = [x.precisions(free, own) for x, own in zip(self.logits, others, strict=True)]
         solution = self.solve(free, precisions)
-        noise = jax.random.normal(key, (solution.size,))
-        return self.named(free, solution.at(noise)), solution.log_peak - jnp.sum(noise**2) / 2
+        # Without the barriers XLA works these out again inside everything that reads them.
+        noise = jax.lax.optimization_barrier(jax.random.normal(key, (solution.size,)))
+        drawn = jax.lax.optimization_barrier(solution.at(noise))
+        return self.named(free, drawn), solution.log_peak - jnp.sum(noise**2) / 2
 
 
 def gaussian_block(
