@@ -171,3 +171,10 @@ def test_a_second_mode_is_found_where_no_peak_can_be_weighed(beside, seed):
     assert "mode" in fit.problems[0]
     assert "'a'" in fit.problems[0]
     assert bl.fit(program, {"roots": np.array([0.0])}, seed=seed).problems == []
+
+
+def test_a_long_shelf_that_ends_is_not_improper():
+    def log_density(x):
+        return jnp.logaddexp(-(x**2) / 2, -40.0) - jnp.exp((jnp.abs(x) - 900) / 20)
+
+    assert_moments(bl.sample(log_density, 0.0, method="nuts", seed=0).draws["x"], 0, 1)
