@@ -49,9 +49,8 @@ def with_discrete(
 ) -> ProgramFit:
     """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
     chains = Chains(_completed(summed, fit.chains.positions, rng), peaks=[], run=None)
-    notes = [note for note in fit.notes if note not in job.described("", chains, [])["notes"]]
-    fields = job.described(fit.method, chains, fit.problems, notes)
-    fields |= {name: getattr(fit, name) for name in ("reason", "sample_stats", "weights")}
+    fields = job.described(fit.method, chains, fit.problems)
+    fields |= {name: getattr(fit, name) for name in ("reason", "notes", "sample_stats", "weights")}
     return StructuredFit(**fields, continuous=fit)
 
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 
 from bayeslearn.errors import DataError
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.graph import upstream, value_of
-from bayeslearn.program.reading import layers
+from bayeslearn.program.reading import CLIPPING, layers
 from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Site, Trace, included
 from bayeslearn.program.target import Target, build_target
@@ -60,7 +59,7 @@ def _is_impossible(site: Site) -> bool:
     """NumPyro clips a probability of 0 or 1, which gives an impossible count a made-up mass."""
     if not (site.total and site.total.constant):
         return False
-    if site.family not in (dist.BernoulliProbs, dist.BinomialProbs):
+    if site.family not in CLIPPING:
         return bool(value_of(site.total) == -np.inf)
     given = {name: value_of(node) for name, node in site.parameters.items()}
     certain = np.isin(given["probs"], (0, 1)) & included(site)

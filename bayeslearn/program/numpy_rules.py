@@ -84,7 +84,7 @@ def _cumsum(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
     return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
 
 
-ELEMENTWISE: dict[str, Rule] = {
+_ELEMENTWISE: dict[str, Rule] = {
     "abs": np.abs,
     "add": np.add,
     "and": np.bitwise_and,
@@ -130,8 +130,11 @@ ELEMENTWISE: dict[str, Rule] = {
     "xor": np.bitwise_xor,
 }
 
+# Every primitive known to act entry by entry, with or without a rule in that table.
+ELEMENTWISE = {*_ELEMENTWISE, "digamma", "igamma", "igammac", "integer_pow", "nextafter"}
+
 RULES: dict[str, Rule] = {
-    **{name: _elementwise(function) for name, function in ELEMENTWISE.items()},
+    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
     "cumsum": _cumsum,

@@ -8,14 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeslearn.program.graph import Node, datum, inline, value_of
+from bayeslearn.program.numpy_rules import ELEMENTWISE
 
-_ELEMENTWISE = frozenset(
-    {"add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "clamp", "floor", "rem"}
-    | {"pow", "integer_pow", "square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p"}
-    | {"sin", "cos", "tanh", "logistic", "erf", "erfc", "lgamma", "digamma", "igamma", "igammac"}
-    | {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "is_finite", "select_n"}
-    | {"convert_element_type", "stop_gradient", "copy"}
-)
 _REDUCTIONS = frozenset({"reduce_sum", "reduce_max", "reduce_and", "reduce_or", "squeeze"})
 
 
@@ -48,7 +42,7 @@ def take_rows(node: Node, axis: int, rows: np.ndarray) -> Node:
 def _source_axes(node: Node, axis: int) -> list[int | None] | None:
     """For each operand, the axis that becomes this one. None if the operation may mix rows."""
     params = node.params
-    if node.name in _ELEMENTWISE:
+    if node.name in ELEMENTWISE:
         return [axis if operand.shape else None for operand in node.inputs]
     if node.name in _REDUCTIONS:
         return [_without(node.inputs[0], params.get("axes", params.get("dimensions")))[axis]]

@@ -27,8 +27,6 @@ from bayeslearn.program.structure.dependence import (
 
 NOBODY, MANY = -1, -2
 
-_ELEMENTWISE = {*numpy_rules.ELEMENTWISE, "integer_pow", "digamma", "nextafter"}
-
 
 def owners(nodes: list[Node], variable: Node) -> list[np.ndarray] | None:
     """For each entry of each node, an index into `variable` or NOBODY. None if any has several."""
@@ -56,7 +54,7 @@ def _owners_of(node: Node, given: list[Any], known: dict[Node, Any]) -> Any:
         return given[0][node.params["index"]]
     if node.name in REARRANGING:
         return numpy_rules.RULES[node.name](*given, **node.params)
-    if node.name in _ELEMENTWISE or node.op in (standardised, jnp.log):
+    if node.name in numpy_rules.ELEMENTWISE or node.op in (standardised, jnp.log):
         found = reduce(_merged, given)
     elif node.name.startswith("reduce_") and "axes" in node.params:
         found = _pooled(given[0], tuple(node.params["axes"]))

@@ -50,8 +50,9 @@ def conditionals(problem: Integrable, points: np.ndarray) -> tuple[dict[str, Any
     A site that a point fixes has the variance 0. One that is neither, or is too large, is left out.
     """
     graph, block = problem.graph, problem.block
-    sites = {site.name: site.value for site in _affine_sites(problem, len(points))}
-    probes = _probes(problem) if block else np.empty(0)
+    probes = _probes(problem) if block else np.empty((0, 0))
+    every_probe = probes.shape[0] == probes.shape[1]
+    sites = {site.name: site.value for site in _affine_sites(problem, len(points), every_probe)}
     reader = _Reader(problem.collapsed, graph.part(sites), probes)
     work = problem.work + len(probes) * reader.affine.work
     return Batched(_Reader.__call__, reader, work, graph.target.device)(points)
@@ -61,9 +62,8 @@ def conjugate_sites(problem: Integrable) -> list[ConjugateSite]:
     return [each for each in problem.collapsed.closed if isinstance(each, _FAMILIES)]
 
 
-def _affine_sites(problem: Integrable, points: int) -> Iterator[Site]:
+def _affine_sites(problem: Integrable, points: int, every_probe: bool) -> Iterator[Site]:
     graph, block = problem.graph, problem.block.names if problem.block else ()
-    every_probe = not block or len(set(_probes(problem).shape)) == 1
     for site in graph.target.trace.having("latent", "deterministic"):
         behind = graph.behind(site.value)
         known = behind <= {*block, *problem.collapsed.rest}
