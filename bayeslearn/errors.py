@@ -1,7 +1,7 @@
 """The errors and the warning that bayeslearn raises, and help with wording them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 
 
@@ -24,11 +24,18 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + rest
 
 
-def suggestion(name: str, known: Iterable[object]) -> str:
+def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence, with a leading space, that offers the nearest known name. Empty if none is."""
     by_lower_case = {str(option).lower(): str(option) for option in known}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse an option that is not one of the words in `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        hint = suggestion(str(value), choices)
+        raise ModelError(f"{name} is one of {quoted(choices)}, not {value!r}.{hint}")
 
 
 def require_count(name: str, value: object, least: int) -> None:

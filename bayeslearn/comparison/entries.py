@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from bayeslearn.comparison.common_rows import common_rows
 from bayeslearn.comparison.stacking import Loo, pointwise_loo
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.inference.entry import fit
@@ -102,6 +103,11 @@ def fitted_entries(
     here = shares_memory(executor)
     unused = {name: _only_for_rivals(model, models, data) for name, model in models.items()}
 
+    dropped: tuple[int, ...] = ()
+    if options.get("missing") == "drop":
+        data, dropped = common_rows(models, data, unused)
+    note = f"Dropped {len(dropped)} rows for missing values in any of the models compared."
+
     def own_data(name: str) -> Any:
         return {key: data[key] for key in data if key not in unused[name]} if unused[name] else data
 
@@ -110,7 +116,10 @@ def fitted_entries(
         try:
             found = fit(model, own_data(name), **options)
         except (ModelError, DataError) as refusal:
-            raise type(refusal)(f"{name!r} cannot be fitted. {refusal}") from None
+            counting = " Rows are counted without those dropped." * bool(dropped)
+            raise type(refusal)(f"{name!r} cannot be fitted. {refusal}{counting}") from None
+        if dropped:
+            found = replace(found, dropped_rows=dropped, notes=[note, *found.notes])
         entry = entry_of(name, found, se, loo)
         return entry if here or not sampled_part(found) else replace(entry, given=Saved.of(found))
 

@@ -28,7 +28,7 @@ def fit_ready_made(model: ReadyMade, data: Any, settings: Settings) -> Fit:
     if settings.coords or settings.dims:
         raise ModelError("coords and dims are for programs. A formula labels its own terms.")
     wants_exact = settings.method in ("auto", "exact")
-    problem = regression(model, data, settings.missing)
+    problem = regression(model, data, settings.missing, screen=True)
     require_room_for_draws(settings, len(problem.columns) + 1)
     if isinstance(model, Polynomial) and model.degree is None:
         if wants_exact:

@@ -46,7 +46,7 @@ class RegressionLearner(Learner):
 
     @classmethod
     def of(cls, model: ReadyMade, data: Any, missing: str, seed: int) -> "RegressionLearner":
-        problem = regression(model, data, missing)
+        problem = regression(model, data, missing, screen=True)
         design = problem.design
         positions = np.arange(len(design.y))
         if len(positions) < length(data):

@@ -9,6 +9,7 @@ import pandas as pd
 from bayeslearn.errors import DataError, quoted
 from bayeslearn.montecarlo.conventions import unmasked
 from bayeslearn.tables.frames import as_frame, column_named, is_missing
+from bayeslearn.tables.indexes import require_aligned
 
 
 def regular(data: Any) -> Any:
@@ -20,8 +21,9 @@ def regular(data: Any) -> Any:
     arrays = {
         name: np.asarray(unmasked(values)) for name, values in data.items() if np.ndim(values)
     }
-    # Only for its checks: the columns must have one length and one order.
-    as_frame({n: data[n] if x.ndim == 1 else np.zeros(len(x)) for n, x in arrays.items()})
+    require_aligned(data)
+    # Only for its check that the columns have one length.
+    as_frame({name: np.zeros(len(x)) for name, x in arrays.items()})
     wide = {n: x.astype(float) if x.dtype.kind == "f" else x for n, x in arrays.items()}
     return {**data, **wide}
 

@@ -46,7 +46,7 @@ class ReadyMade:
         from bayeslearn.models import bindings
         from bayeslearn.models.regression import regression
 
-        return bindings.arguments(regression(self, data, missing))
+        return bindings.arguments(regression(self, data, missing, screen=True))
 
     def __str__(self) -> str:
         return f"{type(self).__name__}({self.formula!r})"

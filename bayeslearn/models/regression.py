@@ -177,11 +177,14 @@ class Regression:
 
 
 @one_blas_thread()
-def regression(model: ReadyMade, data: Any, missing: str) -> Regression:
-    """Check the table and factorise it. A polynomial gets the highest degree that it can have."""
+def regression(model: ReadyMade, data: Any, missing: str, *, screen: bool = False) -> Regression:
+    """Check the table and factorise it. A polynomial gets the highest degree that it can have.
+
+    `screen` also refuses likely misreadings. It is for a user's table, and not for a saved one.
+    """
     if earlier := getattr(model.prior, "learned_on", None):
         return earlier.next_batch(model, data, missing)
-    table = _design(model, data, missing)
+    table = _design(model, data, missing, saved=not screen)
     require_ordinary_sizes(table)
     columns, terms, unused = table.columns, table.terms, tuple[str, ...]()
     offset = 0.0
@@ -238,13 +241,20 @@ def _has_intercept(table: Design) -> bool:
     return INTERCEPT in table.terms or (table.spans_constant and len(table.y) > len(table.columns))
 
 
-def _design(model: ReadyMade, data: Any, missing: str) -> Design:
+def formula_of(model: ReadyMade, data: Any) -> str:
+    """The whole formula, of which `Normal` states only the response."""
+    return f"{_response(model, data)} ~ 1" if isinstance(model, Normal) else model.formula
+
+
+def _design(model: ReadyMade, data: Any, missing: str, saved: bool) -> Design:
+    formula = formula_of(model, data)
     if isinstance(model, Logistic):
-        return design(model.formula, data, response="binary", missing=missing)
-    formula = f"{_response(model, data)} ~ 1" if isinstance(model, Normal) else model.formula
+        return design(formula, data, response="binary", missing=missing, saved=saved)
     proper = not _noise(model).improper and not isinstance(model.prior, priors.Laplace)
     proper = proper or getattr(model, "mean", None) is not None
-    return design(formula, data, response="continuous", missing=missing, proper_prior=proper)
+    return design(
+        formula, data, response="continuous", missing=missing, proper_prior=proper, saved=saved
+    )
 
 
 def _response(model: Normal, data: Any) -> str:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bayeslearn.errors import DataError, ModelError, quoted, suggestion
+from bayeslearn.errors import DataError, ModelError, quoted, require_choice, suggestion
 from bayeslearn.program.frozen import frozen
+from bayeslearn.tables import indexes, rows
 
 type Program = Callable[..., Any]
 
@@ -31,6 +32,11 @@ def parameters(program: Program) -> dict[str, inspect.Parameter]:
             "The model must be a NumPyro program or a ready-made model such as "
             f"bl.Linear('y ~ x'), not {type(program).__name__} {program!r:.60}."
         )
+    if isinstance(program, type):
+        raise ModelError(
+            f"The model is the class {program.__name__} itself. Call it to make a model, as in "
+            "bl.Linear('y ~ x')."
+        )
     while hasattr(program, "process_message") and callable(getattr(program, "fn", None)):
         program = program.fn  # type: ignore[attr-defined]
     return dict(inspect.signature(program).parameters)
@@ -41,9 +47,24 @@ def program_name(program: Program) -> str:
     return getattr(inner, "__name__", type(inner).__name__)
 
 
-def bind_arguments(program: Program, data: Any, missing: str = "raise") -> Arguments:
-    """Check the data against the program's signature, and for values that are not finite."""
-    values, positions = read_arguments(program, data)
+def bind_arguments(
+    program: Program, data: Any, missing: str = "raise", *, saved: bool = False
+) -> Arguments:
+    """Check the data against the program's signature, and for values that are not finite.
+
+    The arguments of a `saved` fit are not checked again for indexes that differ.
+    """
+    require_choice("missing", missing, ("raise", "drop", "keep"))
+    given, positions = given_arguments(program, data)
+    dropped: tuple[int, ...] = ()
+    gaps = rows.incomplete(given) if missing == "drop" else np.zeros(0, bool)
+    complete = rows.without(given, gaps) if gaps.any() else given
+    if not saved:
+        indexes.require_aligned(given, partial(_unrelated, program, complete))
+        indexes.require_sorted_lookups(complete)
+    if gaps.any():
+        dropped = tuple((np.flatnonzero(gaps) if positions is None else positions[gaps]).tolist())
+    values = _converted(complete)
     named = {name: p for name, p in parameters(program).items() if not _is_variadic(p)}
     for name, parameter in named.items():
         if name not in values and parameter.default is parameter.empty:
@@ -52,11 +73,10 @@ def bind_arguments(program: Program, data: Any, missing: str = "raise") -> Argum
                 f"The program needs an argument {name!r}, which is not in the data "
                 f"({quoted(offered) or 'none was given'}).{suggestion(name, offered)}"
             )
-    dropped: tuple[int, ...] = ()
-    if missing == "drop":
-        values, rows = _drop_incomplete_rows(values)
-        dropped = tuple((rows if positions is None else positions[rows]).tolist())
-    require_finite(values, allow_nan=missing == "keep")
+    way_out = (
+        'Pass missing="drop" to drop such rows, or missing="keep" if the program handles them.'
+    )
+    require_finite(values, missing == "keep", way_out)
     absent = tuple(name for name, p in named.items() if name not in values and p.default is None)
     for column in getattr(data, "columns", ()):
         if column not in named and str(column).strip().lower() in map(str.lower, absent):
@@ -65,15 +85,25 @@ def bind_arguments(program: Program, data: Any, missing: str = "raise") -> Argum
 
 
 def read_arguments(program: Program, data: Any) -> tuple[dict[str, Any], np.ndarray | None]:
-    """The arguments that the data hold and, for a table, the position of each row."""
+    """The arguments that new data hold, with every row kept and, for a table, their positions."""
+    given, positions = given_arguments(program, data, keep_empty=True)
+    indexes.require_aligned(given, partial(_unrelated, program, given))
+    indexes.require_sorted_lookups(given)
+    return _converted(given), positions
+
+
+def given_arguments(
+    program: Program, data: Any, keep_empty: bool = False
+) -> tuple[dict[str, Any], np.ndarray | None]:
+    """The arguments as the user has them and, for a table, the position of each row."""
     known = parameters(program)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in known.values())
     if hasattr(data, "columns"):
         from bayeslearn.tables.frames import as_frame, column_named  # pandas loads only for tables
 
-        frame = as_frame(data)
+        frame = as_frame(data, keep_empty=keep_empty)
         used = [name for name in frame.columns if takes_any or name in known]
-        return {name: _column(column_named(frame, name)) for name in used}, frame.index.to_numpy()
+        return {name: column_named(frame, name) for name in used}, frame.index.to_numpy()
     if not isinstance(data, Mapping | None):
         raise DataError(
             "data is a mapping of the program's arguments, such as {'y': y}, or a table, "
@@ -85,10 +115,12 @@ def read_arguments(program: Program, data: Any) -> tuple[dict[str, Any], np.ndar
                 f"The program has no argument {name!r}; it takes {quoted(known) or 'none'}."
                 + suggestion(str(name), known)
             )
-    return {name: _as_numpy(name, value) for name, value in (data or {}).items()}, None
+    return dict(data or {}), None
 
 
-def require_finite(values: Mapping[str, Any], allow_nan: bool = False) -> None:
+def require_finite(
+    values: Mapping[str, Any], allow_nan: bool = False, way_out: str = "Fill or remove those rows."
+) -> None:
     for name, value in values.items():
         for array in map(np.asarray, jax.tree.leaves(value)):
             if array.dtype.kind != "f" or np.isfinite(array).all():
@@ -97,9 +129,7 @@ def require_finite(values: Mapping[str, Any], allow_nan: bool = False) -> None:
                 raise DataError(f"Argument {name!r} is infinite{where(np.isinf(array))}.")
             if not allow_nan:
                 raise DataError(
-                    f"Argument {name!r} is missing (NaN){where(np.isnan(array))}. Pass "
-                    'missing="drop" to drop such rows, or missing="keep" if the program '
-                    "deals with them."
+                    f"Argument {name!r} is missing (NaN){where(np.isnan(array))}. {way_out}"
                 )
 
 
@@ -115,17 +145,73 @@ def _is_variadic(parameter: inspect.Parameter) -> bool:
     return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
 
 
+def _unrelated(program: Program, given: Mapping[str, Any], first: Any, second: Any) -> bool:
+    """Whether the program still runs when the arrays with either index gain a row.
+
+    Then it does not pair their values, as when they are two samples that happen to be of one size.
+    """
+    from bayeslearn.program.tracing import trace  # which imports this module
+
+    def longer(array: Any, index: Any) -> Any:
+        labels = indexes.row_labels(array)
+        if labels is None or not labels.isin(index).all():
+            return array
+        return rows.take(array, np.r_[: len(labels), 0])
+
+    try:
+        for index in (first, second):
+            grown = {n: rows.changed(x, partial(longer, index=index)) for n, x in given.items()}
+            if _lengths(grown) == _lengths(given):
+                return False
+            trace(program, _converted(grown))
+    except Exception:  # The user's code can fail in any way on arrays that do not match.
+        return False
+    return True
+
+
+def _lengths(given: Mapping[str, Any]) -> list[int | None]:
+    return [rows.length(array) for _, array in rows.arrays("", dict(given))]
+
+
+def _converted(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _as_numpy(name, value) for name, value in given.items()}
+
+
 def _column(column: Any) -> np.ndarray:
     """Integers stay integers, to serve as indices, and labels stay labels."""
-    from bayeslearn.tables.frames import holds_labels, is_missing, numbers
+    from bayeslearn.tables import cells
+    from bayeslearn.tables.frames import holds_labels, is_missing
 
     if column.dtype.kind in "biu" and not column.hasnans:
         return _widened(np.asarray(column, getattr(column.dtype, "numpy_dtype", None)))
     if not holds_labels(column) and column.dtype.kind not in "mM":
-        return frozen(numbers(column))
+        return frozen(_numbers(column))
     if (gaps := is_missing(column)).any():
-        raise DataError(f"Column {column.name!r} is missing{where(gaps)}.")
+        raise DataError(
+            f"Column {column.name!r} is missing{where(gaps)}. Fill or remove those rows, or in a "
+            'fit pass missing="drop".'
+        )
+    if column.dtype.kind not in "mM":
+        levels, way_out = column.unique().tolist(), "pass the column in a dict, as .to_numpy()"
+        cells.refuse_placeholders(column, levels, way_out)
+        cells.refuse_twins(column, levels, way_out)
     return np.array(column)
+
+
+def _numbers(column: Any) -> np.ndarray:
+    """A program may use them as labels, so two that differ must not become one number."""
+    from bayeslearn.tables.frames import distinct_cells, numbers
+
+    values = numbers(column)
+    if column.dtype.kind != "f":
+        seen: dict[float, Any] = {}
+        for cell in distinct_cells(column)[1]:
+            if str(other := seen.setdefault(float(cell), cell)) != str(cell):
+                raise DataError(
+                    f"Column {column.name!r} has both {other!r} and {cell!r}, which are equal as "
+                    'floats. Use .astype("category") if they are labels, or .astype(float).'
+                )
+    return values
 
 
 def _as_numpy(name: str, value: Any) -> Any:
@@ -152,21 +238,3 @@ def _widened(array: np.ndarray) -> np.ndarray:
     """Narrow types would round or overflow in the program's arithmetic."""
     wide = {"f": np.float64, "i": np.int64, "u": np.int64}.get(array.dtype.kind)
     return frozen(array, wide, by_column=True)
-
-
-def _drop_incomplete_rows(values: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray]:
-    arrays = {n: v for n, v in values.items() if isinstance(v, np.ndarray) and v.ndim}
-    gaps = {
-        name: np.isnan(array).reshape(len(array), -1).any(axis=1)
-        for name, array in arrays.items()
-        if array.dtype.kind == "f" and np.isnan(array).any()
-    }
-    if not gaps:
-        return values, np.empty(0, int)
-    if len({len(gap) for gap in gaps.values()}) > 1:
-        raise DataError(f"{quoted(gaps)} have missing values but different numbers of rows.")
-    incomplete = np.any(list(gaps.values()), axis=0)
-    if incomplete.all():
-        raise DataError(f"Every row has a missing value in {quoted(gaps)}.")
-    kept = {n: array[~incomplete] for n, array in arrays.items() if len(array) == len(incomplete)}
-    return values | kept, np.flatnonzero(incomplete)

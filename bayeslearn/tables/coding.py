@@ -1,7 +1,7 @@
 """From a table's columns to a formula's matrix, in the same way for fitted rows and new ones."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,8 @@ from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.tables.expressions import Expression, Memory
 from bayeslearn.tables.formulas import Formula
-from bayeslearn.tables.frames import holds_labels, numbers
-from bayeslearn.tables.labels import labels, spelt_alike
+from bayeslearn.tables.frames import EXACT_INTEGERS, distinct_cells, holds_labels, numbers
+from bayeslearn.tables.labels import labels
 
 type Table = Mapping[str, pd.Series]
 type Columns = dict[str, Any]  # each is finite numbers or a Categorical
@@ -77,7 +77,7 @@ class Coding:
 
     def read(self, table: Table) -> Columns:
         return {
-            name: finite(table[name]) if levels is None else labels(table[name], levels)
+            name: finite(table[name]) if levels is None else _among(table[name], levels)
             for name, levels in self.levels.items()
         }
 
@@ -93,11 +93,27 @@ class Coding:
         return _matrix(self.spec.update(encoder_state={}), values, rows)[0]
 
 
-def read(expressions: Iterable[Expression], table: Table) -> Columns:
+def read(expressions: Sequence[Expression], table: Table) -> Columns:
     """The columns that the expressions use, each as finite numbers or as a Categorical."""
     wanted = {name for expression in expressions for name in expression.columns}
-    marked = {name for expression in expressions for name in expression.categorical}
-    return {name: _read(table[name], name in marked) for name in table if name in wanted}
+    marked = {name for each in expressions for name in each.categorical | each.matched}
+    counted = {name for expression in expressions for name in expression.counted}
+    return {
+        name: _read(table[name], name in marked, name in counted)
+        for name in table
+        if name in wanted
+    }
+
+
+def refuse_rounded_labels(column: pd.Series) -> None:
+    """Long ids become floats when a file has a gap among them, and then neighbours are equal."""
+    if column.dtype.kind == "f" and (rounded := np.abs(numbers(column)) >= EXACT_INTEGERS).any():
+        at = rounded.argmax()
+        raise DataError(
+            f"Column {column.name!r} is used as labels, but holds floats such as "
+            f"{column.iloc[at]:.0f} in row {column.index[at]}, which are too long to keep their "
+            f"last digits. Read the file with dtype={{{column.name!r}: str}}."
+        )
 
 
 def evaluate(factor: Expression, columns: Mapping[str, Any], rows: pd.Index, memory: Memory) -> Any:
@@ -168,24 +184,29 @@ def _require_room(formula: Formula, values: Mapping[str, Any], rows: int) -> Non
     )
 
 
-def _read(column: pd.Series, marked: bool) -> np.ndarray | pd.Categorical:
-    name = column.name if str(column.name).isidentifier() else f"`{column.name}`"
+def _read(column: pd.Series, marked: bool, counted: bool) -> np.ndarray | pd.Categorical:
+    """A `marked` column is used as labels, and a `counted` one may be used as numbers as well."""
     if holds_labels(column):
-        factor = labels(column)
-        declared = marked or isinstance(column.dtype, pd.CategoricalDtype)
-        if not declared and (twins := spelt_alike(factor.categories)):
-            raise DataError(
-                f"Column {column.name!r} has both {twins[0]!a} and {twins[1]!a}. Spell them the "
-                f"same way, or if they are different levels, write C({name})."
-            )
-        return factor
+        return labels(column)
     try:
-        return finite(column)
+        values = finite(column)
     except DataError as error:
         if marked:
             return labels(column)
+        name = Expression.of_column(str(column.name)).source
         hint = f" If its values are labels, write C({name})." if column.dtype.kind == "O" else ""
         raise DataError(f"{error}{hint}") from None
+    if not marked or column.dtype.kind in "bf":
+        return values
+    cells = distinct_cells(column)[1]
+    is_text = any(isinstance(cell, str) for cell in cells)
+    exact = len(np.unique(values)) == len(cells) and np.abs(values).max() < EXACT_INTEGERS
+    return values if exact and (counted or not is_text) else labels(column)
+
+
+def _among(column: pd.Series, levels: list[Any]) -> pd.Categorical:
+    refuse_rounded_labels(column)
+    return labels(column, levels)
 
 
 def finite(column: pd.Series) -> np.ndarray:

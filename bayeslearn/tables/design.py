@@ -14,6 +14,7 @@ from bayeslearn.tables.expressions import Expression, Memory
 from bayeslearn.tables.formulas import INTERCEPT, Formula, parse
 from bayeslearn.tables.frames import as_frame, column_named, is_missing
 from bayeslearn.tables.labels import classes, labels
+from bayeslearn.tables.screening import screen, screen_classes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,7 +57,7 @@ class Design:
 
     def rows(self, new: Any) -> np.ndarray:
         """The (m, p) matrix of a new table, coded as the fitted rows were."""
-        frame = as_frame(new)
+        frame = as_frame(new, keep_empty=True)
         table = _table(frame, self.coding.formula.factors)
         if not len(frame):
             raise DataError("The table has no rows.")
@@ -89,22 +90,28 @@ def design(
     response: Literal["continuous", "binary"],
     missing: str = "raise",
     proper_prior: bool = False,
+    saved: bool = False,
 ) -> Design:
     """Build and check the arrays for `formula` on `data`.
 
     `missing` is "raise" or "drop". `proper_prior=True` allows what only a proper prior can
-    fit: a constant response, and no more rows than columns.
+    fit: a constant response, and no more rows than columns. The table of a `saved` fit is not
+    screened again for misreadings.
     """
     frame = as_frame(data)
     parsed = parse(formula, tuple(frame.columns))
     table, rows, dropped, notes = _complete_rows(frame, parsed, missing)
     label = parsed.response.label
+    predictors = read(parsed.factors, table)
+    if not saved:
+        screen(parsed, table, predictors, rows)
     observed, source = _response(parsed.response, table, rows, {})
+    if response == "binary" and not saved:
+        screen_classes(observed)
     y, modelled = classes(observed) if response == "binary" else (_measured(observed), None)
     if modelled is not None:
         notes.append(f"The model is for the probability that {label} is {modelled!r}.")
     source = source or {label: y if modelled is None else labels(observed)}
-    predictors = read(parsed.factors, table)
     coding, x = Coding.learn(parsed, predictors, rows)
     columns, terms = coding.columns, coding.terms
     if not proper_prior:
@@ -128,6 +135,12 @@ def design(
         coding=coding,
         table=_kept(frame.columns, source | predictors, x, terms),
     )
+
+
+def incomplete(formula: str, frame: pd.DataFrame) -> np.ndarray:
+    """Whether each row has a missing value in a column that the formula reads."""
+    parsed = parse(formula, tuple(frame.columns))
+    return frame.index.isin(_complete_rows(frame, parsed, "drop")[2])
 
 
 def _kept(

@@ -9,7 +9,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,9 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
-from bayeslearn.errors import DataError, ModelError, suggestion
-from bayeslearn.tables.labels import labels
+from bayeslearn.errors import DataError, ModelError, quoted, suggestion
+from bayeslearn.tables.frames import EXACT_INTEGERS
+from bayeslearn.tables.labels import labels, matches
 
 type Memory = dict[str, Any]
 
@@ -43,7 +44,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
+    ast.In: np.isin,
+    ast.NotIn: partial(np.isin, invert=True),
 }
+_ORDERS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _ROW_BY_ROW = (
     *("abs", "sign", "sqrt", "cbrt", "square", "power", "floor", "ceil", "round"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
@@ -70,16 +74,20 @@ class Expression:
         label: As the formula spells it.
         columns: The columns that it reads.
         categorical: Those of them that stand directly in `C(...)`, and so may hold anything.
+        matched: Those that are tested for equality with text or a long id, and so hold labels.
+        counted: Those that also stand anywhere else.
     """
 
     label: str
     tree: ast.expr
     columns: tuple[str, ...]
     categorical: frozenset[str] = frozenset()
+    matched: frozenset[str] = frozenset()
+    counted: frozenset[str] = frozenset()
 
     @classmethod
     def of_column(cls, name: str) -> "Expression":
-        return cls(name, ast.Name(name), (name,))
+        return cls(name, ast.Name(name), (name,), counted=frozenset([name]))
 
     @classmethod
     def of_code(cls, code: str) -> "Expression":
@@ -104,14 +112,23 @@ class Expression:
             name.id = backticked.get(name.id, name.id)
         if isinstance(tree, ast.Name):
             return cls.of_column(tree.id)
-        marked = frozenset(
-            node.args[0].id
+        marked = [
+            node.args[0]
             for node in ast.walk(tree)
-            if isinstance(node, ast.Call)
-            and ast.unparse(node.func) == "C"
-            and isinstance(node.args[0], ast.Name)
-        )
-        return cls(label, tree, tuple(dict.fromkeys(name.id for name in names)), marked)
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "C"
+        ]
+        matched = [
+            left
+            for left, op, right in comparisons(tree)
+            if not isinstance(op, _ORDERS) and any(map(_is_label, getattr(right, "elts", [right])))
+        ]
+        counted = [name for name in names if name not in marked + matched]
+        uses = (frozenset(n.id for n in names if n in use) for use in (marked, matched, counted))
+        return cls(label, tree, tuple(dict.fromkeys(name.id for name in names)), *uses)
+
+    def part(self, node: ast.expr) -> "Expression":
+        """A part of the tree, whose errors name the whole."""
+        return replace(self, tree=node)
 
     @property
     def is_column(self) -> bool:
@@ -138,8 +155,25 @@ class Expression:
             raise DataError(f"{self.label!r} cannot be computed.{hint} ({error})") from None
 
 
+def comparisons(tree: ast.expr) -> Iterator[tuple[ast.expr, ast.cmpop, ast.expr]]:
+    """The two sides of each comparison, with a constant always on the right."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare):
+            sides = [node.left, node.comparators[0]]
+            left, right = reversed(sides) if isinstance(node.left, ast.Constant) else sides
+            yield left, node.ops[0], right
+
+
+def _is_label(node: ast.expr) -> bool:
+    value = node.value if isinstance(node, ast.Constant) else None
+    return isinstance(value, str) or (isinstance(value, int) and value >= EXACT_INTEGERS)
+
+
 class _DottedNames(ast.NodeTransformer):
-    """Reads `Sepal.Length` as one name, since tables from R are full of them."""
+    """Reads `Sepal.Length` as one name, since tables from R are full of them.
+
+    `g.isin(levels)` is read as `g in levels`.
+    """
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         name = ast.unparse(node)
@@ -147,6 +181,10 @@ class _DottedNames(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         func = node.func
+        if isinstance(func, ast.Attribute) and func.attr == "isin" and not node.keywords:
+            sides = [func.value] * (ast.unparse(func.value) != "np") + node.args
+            if len(sides) == 2:
+                return self.generic_visit(ast.Compare(sides[0], [ast.In()], [sides[1]]))
         self.generic_visit(node)
         node.func = self.generic_visit(func) if _is_summary_method(func) else func  # type: ignore[assignment]
         return node
@@ -167,6 +205,13 @@ def _column_nodes(node: ast.expr, code: str) -> Iterator[ast.Name]:
             children = items
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
             children = [operand]
+        case ast.Compare(left, [op], [right]) if isinstance(op, ast.In | ast.NotIn) != isinstance(
+            right, ast.List | ast.Tuple
+        ):
+            raise ModelError(
+                f"In {code!r}, 'in' takes a list and the other comparisons take one value, as in "
+                "g in ['a', 'b'] or g == 'a'."
+            )
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
             type(op) in _OPERATORS
         ):
@@ -223,8 +268,11 @@ class _Evaluation:
                 return [self.value(item) for item in items]
             case ast.UnaryOp(op, operand):
                 return self._row_by_row(_OPERATORS[type(op)], self.value(operand))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            case ast.BinOp(left, op, right):
                 return self._row_by_row(_OPERATORS[type(op)], self.value(left), self.value(right))
+            case ast.Compare(left, [op], [right]):
+                sides = _comparable(self.value(left), op, self.value(right))
+                return self._row_by_row(_OPERATORS[type(op)], *sides)
             case ast.Call():
                 return self._call(node)
         return (_CONSTANTS | _CONTRASTS)[ast.unparse(node)]
@@ -262,6 +310,13 @@ class _Evaluation:
         if key not in self.memory:
             factor = factor.remove_unused_categories()
             self.memory[key] = list(factor.categories)
+        if isinstance(base := getattr(contrasts, "base", None), str | int | float):
+            if len(found := matches([base], self.memory[key])[0]) != 1:
+                raise DataError(
+                    f"{self.label!r} has the base {base!r}, which is not one of its levels: "
+                    f"{quoted(self.memory[key])}.{suggestion(str(base), self.memory[key])}"
+                )
+            contrasts = replace(contrasts, base=self.memory[key][found[0]])
         return TRANSFORMS["C"](pd.Series(factor), contrasts)
 
     @staticmethod
@@ -278,6 +333,20 @@ class _Evaluation:
         for values in filter(_real, inputs):
             result = np.where(np.isnan(values), np.nan, result)
         return result
+
+
+def _comparable(left: Any, op: ast.cmpop, right: Any) -> tuple[Any, Any]:
+    """Labels as plain objects or, to be compared by size, as their places among the levels."""
+    sides = [side.array if isinstance(side, pd.Series) else side for side in (left, right)]
+    factors = [side for side in sides if isinstance(side, pd.Categorical)]
+    if factors and isinstance(op, _ORDERS):
+        places = {level: at for at, level in enumerate(factors[0].categories)}
+        if any(list(factor.categories) != list(places) for factor in factors):
+            raise ValueError("only columns with the same levels can be compared by size")
+        sides = [x.codes if isinstance(x, pd.Categorical) else places.get(x, np.nan) for x in sides]
+    elif factors:
+        sides = [np.asarray(side, object) for side in sides]
+    return sides[0], sides[1]
 
 
 def _real(values: Any) -> bool:

@@ -14,15 +14,24 @@ from bayeslearn.errors import ModelError
 from bayeslearn.tables.expressions import Expression
 
 INTERCEPT = "Intercept"
+_WORD = re.compile(r"\*\*|%in%|[\w.]+|\S")
 _FACTORS = (Token.Kind.NAME, Token.Kind.PYTHON)
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """`terms` maps each term's label to its factors. The intercept has none."""
+    """A parsed formula.
+
+    Attributes:
+        terms: Each term's factors, by its label. The intercept has none.
+        words: The right-hand side as written, an operator or an operand at a time.
+        factor_of: The factor that each name among those words stands for.
+    """
 
     response: Expression
     terms: dict[str, tuple[Expression, ...]]
+    words: tuple[str, ...]
+    factor_of: dict[str, Expression]
 
     @property
     def factors(self) -> tuple[Expression, ...]:
@@ -47,7 +56,9 @@ def parse(formula: str, columns: tuple[str, ...] = ()) -> Formula:
         return _parse(formula, columns if "." in formula else ())
     except (FormulaicError, SyntaxError) as error:
         reason = re.sub(r"`factor\d+`", "a term", str(error).splitlines()[0])
-        raise ModelError(f"The formula {formula!r} cannot be read: {reason}") from None
+        raise ModelError(
+            f"The formula {formula!r} cannot be read: {reason} Any arithmetic goes inside I(...)."
+        ) from None
 
 
 @lru_cache(maxsize=256)
@@ -79,14 +90,24 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
             return f"({' + '.join(map(stand_in, others)) or '1'})"
         return stand_in(_expression(token)) if token.kind in _FACTORS else token.token
 
-    right = formulaic.StructuredFormula("y " + " ".join(map(spelling, tokens[1:]))).rhs
+    spelt = [spelling(token) for token in tokens[1:]]
+    right = formulaic.StructuredFormula("y " + " ".join(spelt)).rhs
     if any(f.expr not in factors for term in right if term != "1" for f in term.factors):
-        raise ModelError(f"The formula {formula!r} has a number as a term. Use I(...) to compute.")
+        raise ModelError(
+            f"The formula {formula!r} has a number as a term. Put arithmetic inside I(...), "
+            "as in I(2 * x) or I(x / 10)."
+        )
     terms = [() if term == "1" else tuple(factors[f.expr] for f in term.factors) for term in right]
     labelled = {":".join(f.label for f in term) or INTERCEPT: term for term in terms}
     if len(labelled) < len(terms):
         raise ModelError(f"A column in {formula!r} is named like an interaction. Rename it.")
-    return Formula(response, labelled)
+    # formulaic joins neighbouring operators, as in "~-", into one token.
+    words = [
+        word
+        for token, text in zip(tokens[1:], spelt, strict=True)
+        for word in ([text] if token.token == "." else _WORD.findall(text))
+    ]
+    return Formula(response, labelled, tuple(words[1:]), factors)
 
 
 def _check_shape(formula: str, tokens: list[Token]) -> None:

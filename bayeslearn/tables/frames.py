@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_complex_dtype, is_numeric_dtype, is_scalar
+from pandas.api.types import infer_dtype, is_complex_dtype, is_numeric_dtype, is_scalar
 
 from bayeslearn.errors import DataError, quoted, suggestion
+from bayeslearn.tables.cells import is_date
+from bayeslearn.tables.indexes import require_aligned
 
+EXACT_INTEGERS = 2**53  # From here on, float64 cannot tell neighbouring integers apart.
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.I)
 # Digits dressed in separators, signs, brackets, a currency or a percent sign.
 _DRESSED_NUMBER = re.compile(
@@ -21,11 +23,11 @@ _MOST_DOSES = 8  # A few values such as "5 mg" are a trial's arms, and many are 
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", re.I)
 
 
-def as_frame(data: Any) -> pd.DataFrame:
+def as_frame(data: Any, *, keep_empty: bool = False) -> pd.DataFrame:
     """A pandas or polars table, or a dict of columns, as a DataFrame.
 
-    Headers become stripped strings and wholly empty rows are dropped. The index holds each row's
-    position in `data`, which is how messages name a row.
+    Headers become stripped strings, and wholly empty rows are dropped unless `keep_empty`. The
+    index holds each row's position in `data`, which is how messages name a row.
     """
     if type(data).__module__.partition(".")[0] == "polars" and hasattr(data, "get_columns"):
         data = {column.name: _from_polars(column) for column in data.get_columns()}
@@ -38,7 +40,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         )
     frame = data.reset_index(drop=True)
     frame.columns = pd.Index([str(name).strip() for name in data.columns], dtype=object)
-    empty = _empty_rows(frame)
+    empty = frame.index[:0] if keep_empty else _empty_rows(frame)
     return frame.drop(index=empty) if len(empty) else frame
 
 
@@ -62,12 +64,18 @@ def is_missing(column: pd.Series) -> np.ndarray:
     return distinct_cells(column)[0] < 0
 
 
+def is_blank(cells: np.ndarray) -> np.ndarray:
+    """The same for an array of objects of any shape, which may hold lists."""
+    text = pd.Series(cells.ravel(), dtype=object).map(str, na_action="ignore")
+    return is_missing(text).reshape(cells.shape)
+
+
 def numbers(column: pd.Series) -> np.ndarray:
     """A column as float64, with NaN for missing values. Text must be plain numbers."""
     if is_numeric_dtype(column.dtype) and not is_complex_dtype(column.dtype):
         return column.to_numpy(dtype=np.float64, na_value=np.nan)
     codes, cells = distinct_cells(column)
-    strays = [code for code, cell in enumerate(cells) if not _is_number(cell)]
+    strays = [code for code, cell in enumerate(cells) if not is_number(cell)]
     if strays:
         rows = column.index[np.isin(codes, strays)]
         raise DataError(_not_a_number(column, cells[strays[0]], rows))
@@ -81,9 +89,9 @@ def holds_labels(column: pd.Series) -> bool:
     if column.dtype.kind not in "OU":
         return False
     codes, cells = distinct_cells(column)
-    if not cells or not all(isinstance(cell, str) or _is_number(cell) for cell in cells):
+    if not cells or not all(isinstance(cell, str) or is_number(cell) for cell in cells):
         return False
-    numeric = np.array([_is_number(c) or bool(_DRESSED_NUMBER.fullmatch(c)) for c in cells])
+    numeric = np.array([is_number(c) or bool(_DRESSED_NUMBER.fullmatch(c)) for c in cells])
     units = pd.Series([match and match[1] for match in map(_WITH_UNIT.fullmatch, map(str, cells))])
     numeric |= units.map(units.value_counts()).to_numpy() > _MOST_DOSES
     # Distinct values count as well as cells, or a column that is mostly "n.d." would pass.
@@ -105,7 +113,7 @@ def distinct_cells(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return np.array([*recoded, -1])[codes], list(cells)
 
 
-def _is_number(cell: Any) -> bool:
+def is_number(cell: Any) -> bool:
     if isinstance(cell, str):
         return bool(_PLAIN_NUMBER.fullmatch(cell))
     others = complex | np.ndarray | np.datetime64 | np.timedelta64
@@ -115,6 +123,8 @@ def _is_number(cell: Any) -> bool:
 def _not_a_number(column: pd.Series, cell: Any, rows: pd.Index) -> str:
     if not isinstance(cell, str):
         advice = f"Convert these {type(cell).__name__} values to numbers first."
+    elif is_date(cell):
+        advice = "Convert dates and times to numbers in the unit you want, with pd.to_datetime."
     elif _DECIMAL_COMMA.fullmatch(cell):
         advice = 'If that is a decimal comma, read the file with decimal=","; or thousands=",".'
     elif _WITH_UNIT.fullmatch(cell):
@@ -135,14 +145,18 @@ def _from_polars(column: Any) -> Any:
             return pd.Categorical(column.to_list(), categories=column.dtype.categories.to_list())
         case "Categorical":
             return pd.Categorical(column.to_list())
+    if column.dtype.is_integer() and column.has_nulls():  # NumPy would make floats of them.
+        return column.to_list()
     values = column.to_numpy()
     return values if values.ndim == 1 else column.to_list()
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
-    """Columns are matched by position, whatever index a Series has. A scalar fills its column."""
-    _require_one_order(columns)
-    cells = {name: getattr(values, "array", values) for name, values in columns.items()}
+    """A scalar fills its column. Series must have one index, and arrays go by position."""
+    # `DataFrame.to_dict` gives each column as a dict by row label.
+    columns = {n: pd.Series(x) if isinstance(x, Mapping) else x for n, x in columns.items()}
+    require_aligned(columns)
+    cells = {name: _cells(name, values) for name, values in columns.items()}
     try:
         lengths = {name: len(values) for name, values in cells.items() if not is_scalar(values)}
         if len(set(lengths.values())) <= 1:
@@ -153,15 +167,29 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     raise DataError(f"The columns differ in length: {sizes}.")
 
 
-def _require_one_order(columns: Mapping[Any, Any]) -> None:
-    """pandas would match such Series by label, so matching by position may pair the wrong rows."""
-    indexes = {name: s.index for name, s in columns.items() if isinstance(s, pd.Series)}
-    for (first, a), (second, b) in combinations(indexes.items(), 2):
-        if len(a) == len(b) and not a.equals(b) and a.isin(b).all():
+def _cells(name: Any, values: Any) -> Any:
+    if isinstance(values, pd.Series | pd.Index):
+        return values.array
+    if isinstance(values, list | tuple):
+        if values and all(isinstance(row, list) and len(row) == 1 for row in values):
+            values = [row[0] for row in values]
+        # pandas would make floats of integers with gaps, and round the long ones.
+        if infer_dtype(values) == "integer" and any(map(pd.isna, values)):
+            whole = pd.Series(values, dtype=object)
+            return (whole if whole.dropna().abs().max() >= 2**63 else whole.astype("Int64")).array
+        return values
+    match getattr(values, "shape", None):
+        case ():
+            return np.asarray(values)[()]
+        case (_, 1):
+            is_table = hasattr(values, "columns")
+            return as_frame(values).iloc[:, 0].array if is_table else np.asanyarray(values)[:, 0]
+        case (_, _, *_) as shape:
             raise DataError(
-                f"The Series {first!r} and {second!r} have the same index in different orders. "
-                "Pass pd.DataFrame(data) to match them by index, or arrays to match by position."
+                f"Column {name!r} has shape {shape}, but must be one-dimensional. Give each of "
+                "its columns a name of its own."
             )
+    return values
 
 
 def _empty_rows(frame: pd.DataFrame) -> pd.Index:
@@ -172,8 +200,7 @@ def _empty_rows(frame: pd.DataFrame) -> pd.Index:
             break
         column = frame.iloc[:, position]
         column = column if len(rows) == len(frame) else column.iloc[rows]
-        if column.dtype == object:  # May hold lists, which are no concern until they are used.
-            column = column.map(str, na_action="ignore")
-        gaps = is_missing(column)
+        # It may hold lists, which are no concern until they are used.
+        gaps = is_blank(column.to_numpy()) if column.dtype == object else is_missing(column)
         rows = rows[gaps] if gaps.any() else rows[:0]
     return rows

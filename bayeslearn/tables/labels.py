@@ -1,15 +1,15 @@
 """Columns of labels: the levels of a factor, and the two classes of a binary response."""
 
-import unicodedata
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayeslearn.errors import DataError, quoted, suggestion
-from bayeslearn.tables.frames import distinct_cells, numbers
+from bayeslearn.tables.frames import distinct_cells, is_number, numbers
 
 # One table for each way of answering, or "N" (normal) and "F" (faulty) would be a single class.
 _ANSWERS = (
@@ -23,29 +23,63 @@ def labels(column: pd.Series, levels: Sequence[Any] | None = None) -> pd.Categor
     """A column without missing values as a factor.
 
     Its levels are `levels`, or else the values present: in a categorical column's own order, and
-    otherwise sorted, so that they never depend on the order of the rows.
+    otherwise sorted, so that they never depend on the order of the rows. Text stays text, so "1.1"
+    and "1.10" are two levels.
     """
     codes, cells = distinct_cells(column)
     cells = [_canonical(cell) for cell in cells]
     declared = isinstance(column.dtype, pd.CategoricalDtype)
-    as_text = declared if levels is None else any(isinstance(level, str) for level in levels)
-    if not as_text and any(isinstance(cell, str) for cell in cells):
-        with suppress(DataError):  # Numbers stored as text are the same levels as the numbers.
-            cells = [_canonical(cell) for cell in numbers(pd.Series(cells, dtype=object))]
+    if not declared:  # A spreadsheet's column can hold both 1 and "1".
+        spelt = {str(cell): cell for cell in cells if not isinstance(cell, str)}
+        cells = [spelt.get(cell, cell) for cell in cells]
     if levels is None:
-        order = map(_canonical, column.cat.categories) if declared else sorted(cells, key=_rank)
+        order = map(_canonical, column.cat.categories) if declared else _sorted(cells)
         present = set(cells)
         levels = [level for level in dict.fromkeys(order) if level in present]
-    positions = {key: at for at, level in enumerate(levels) for key in (str(level), level)}
-    recoded = np.array([positions.get(c, positions.get(str(c), -1)) for c in cells], dtype=int)
-    if (recoded < 0).any():
-        code = int(np.argmin(recoded))
+    taken: dict[int, Any] = {}
+    matched = matches(cells, levels)
+    for code, (cell, found) in enumerate(zip(cells, matched, strict=True)):
+        if len(found) == 1 and taken.setdefault(found[0], cell) == cell:
+            continue
+        if not found:
+            fault = f"is not among the fitted levels: {quoted(levels)}."
+            fault += suggestion(str(cell), levels)
+        elif len(found) > 1:
+            fault = (
+                f"could be any of {quoted(levels[at] for at in found)}. Give the labels as text."
+            )
+        else:
+            fault = f"is the same number as {str(taken[found[0]])!r}. Spell them the same way."
         raise DataError(
-            f"Column {column.name!r} has {str(cells[code])!r} in row "
-            f"{column.index[np.argmax(codes == code)]}, which is not among the fitted levels: "
-            f"{quoted(levels)}.{suggestion(str(cells[code]), levels)}"
+            f"Column {column.name!r} has {str(cell)!r} in row "
+            f"{column.index[np.argmax(codes == code)]}, which {fault}"
         )
-    return from_codes(recoded[codes], levels)
+    return from_codes(np.array([found[0] for found in matched], int)[codes], levels)
+
+
+def matches(cells: Sequence[Any], levels: Sequence[Any]) -> list[list[int]]:
+    """The positions of the levels that each cell could stand for.
+
+    Text matches text as it is spelt. A number matches text that spells it in any way, since a
+    column that was text in one file is often read as numbers from another.
+    """
+    exact = {level: at for at, level in enumerate(levels)}
+    if all(cell in exact for cell in cells):
+        return [[exact[cell]] for cell in cells]
+    spelt = {str(level): at for at, level in enumerate(levels)}
+    by_value: dict[Decimal, list[int]] = {}
+    for at, level in enumerate(levels):
+        if is_number(level):
+            by_value.setdefault(_value(level), []).append(at)
+
+    def match(cell: Any) -> list[int]:
+        if cell in exact:
+            return [exact[cell]]
+        equal = by_value.get(_value(cell), []) if is_number(cell) else []
+        equal = [at for at in equal if not isinstance(cell, str) or not isinstance(levels[at], str)]
+        return equal or ([spelt[str(cell)]] if str(cell) in spelt else [])
+
+    return [match(cell) for cell in cells]
 
 
 def from_codes(codes: np.ndarray, levels: Sequence[Any]) -> pd.Categorical:
@@ -55,6 +89,9 @@ def from_codes(codes: np.ndarray, levels: Sequence[Any]) -> pd.Categorical:
 
 def classes(column: pd.Series) -> tuple[np.ndarray, str]:
     """A binary response as zeros and ones, and the label that is coded 1."""
+    is_text = column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
+    if is_text and all(map(is_number, distinct_cells(column)[1])):
+        column = pd.Series(numbers(column), column.index, name=column.name)
     factor = labels(column)
     names = [str(level) for level in factor.categories]
     answers = max(_ANSWERS, key=lambda known: sum(name.lower() in known for name in names))
@@ -76,15 +113,9 @@ def classes(column: pd.Series) -> tuple[np.ndarray, str]:
     return factor.codes.astype(float), names[1]
 
 
-def spelt_alike(levels: Iterable[Any]) -> tuple[str, ...]:
-    """Two levels that differ only in case, spacing, Unicode form, unseen marks or a full stop."""
-    seen: dict[str, str] = {}
-    for level in map(str, levels):
-        spaced = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
-        key = "".join(filter(str.isprintable, spaced)).rstrip(".")
-        if seen.setdefault(key, level) != level:
-            return seen[key], level
-    return ()
+def is_answer(level: Any) -> bool:
+    """Whether it is a spelling of yes or no."""
+    return any(str(level).lower() in known for known in _ANSWERS)
 
 
 def _canonical(cell: Any) -> Any:
@@ -92,6 +123,19 @@ def _canonical(cell: Any) -> Any:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() else float(cell)
     return cell.strip() if isinstance(cell, str) else cell
+
+
+def _value(number: Any) -> Decimal:
+    """With every digit of a long id. A float has the digits that it prints."""
+    if isinstance(number, Integral):
+        return Decimal(int(number))
+    return Decimal(number if isinstance(number, str) else repr(float(number)))
+
+
+def _sorted(cells: Sequence[Any]) -> list[Any]:
+    if all(is_number(cell) and float(cell) == float(cell) for cell in cells):
+        return sorted(cells, key=lambda cell: (_value(cell), str(cell)))
+    return sorted(cells, key=_rank)
 
 
 def _rank(level: Any) -> tuple[bool, Any, str]:

@@ -111,7 +111,8 @@ def test_an_untidy_table_gives_the_clean_result(change, table):
     clean, made = linear(formula, table), linear(formula, untidy)
     assert (made.columns, made.notes) == (clean.columns, ())
     assert_array_equal(made.y, clean.y)
-    for x in (made.x, made.rows(table), clean.rows(untidy)):
+    filled = untidy.dropna() if change == "empty rows" else untidy  # `rows` drops none
+    for x in (made.x, made.rows(table), clean.rows(filled)):
         assert_array_equal(x, clean.x)
 
 

@@ -27,8 +27,8 @@ def test_the_users_table_is_left_alone():
     pd.testing.assert_frame_equal(table, before)
 
 
-def test_series_in_a_dict_are_matched_by_position():
-    frame = as_frame({"x": pd.Series([1, 2], index=[7, 3]), "y": pd.Series([10, 20]), "z": 5})
+def test_arrays_beside_a_series_are_matched_by_position():
+    frame = as_frame({"x": pd.Series([1, 2], index=[7, 3]), "y": [10, 20], "z": 5})
     assert frame.to_numpy().tolist() == [[1, 10, 5], [2, 20, 5]]
 
 

@@ -64,7 +64,7 @@ def select(
         raise ModelError(f"force is a term or a list of terms, not {force!r}.")
     force = [force] if isinstance(force, str) else force
     kind = _family_for(model)
-    full = regression(model, data, missing)
+    full = regression(model, data, missing, screen=True)
     if len(full.design.y) <= len(full.columns):
         raise DataError(
             f"Too few rows: the table has {len(full.design.y)}, and bl.select needs more than the "
