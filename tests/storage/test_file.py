@@ -52,14 +52,15 @@ def test_its_size_is_that_of_the_draws_plus_the_table(tmp_path):
     assert (tmp_path / "fit.nc").stat().st_size < 8 * 20_000 * 5
 
 
-def test_a_failure_leaves_the_old_file_and_nothing_else(path, monkeypatch):
-    def disk_full(tree, draft, **options):
-        draft.write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", disk_full)
-    with pytest.raises(OSError, match="No space"):
-        save(quiet_fit(bl.Normal("y"), table()), path)
+def test_a_failure_leaves_the_old_file_and_nothing_else(path):
+    resource = pytest.importorskip("resource")
+    other, before = quiet_fit(bl.Normal("y"), table()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            save(other, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert list(path.parent.iterdir()) == [path]
     assert_same_report(FIT, bl.load(path))
 

@@ -46,12 +46,18 @@ def write(path: Path, tree: "xr.DataTree", record: Record) -> None:
         "bayeslearn_format": FORMAT,
         "bayeslearn_versions": _versions(),
     }
-    path = path.resolve()  # so that a link goes on pointing at the fit
+    # HDF5 crashes the interpreter when a write fails, so it never sees the disk.
+    _replace(path.resolve(), whole.to_netcdf(engine="h5netcdf"))
+
+
+def _replace(path: Path, content: bytes | memoryview) -> None:
+    """`path` is resolved, so that a link goes on pointing at the fit."""
     with tempfile.TemporaryDirectory(prefix=".bayeslearn-", dir=path.parent) as folder:
         draft = Path(folder, "fit.nc")
-        whole.to_netcdf(draft, engine="h5netcdf")
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         if path.is_file():
             shutil.copymode(path, draft)
         draft.replace(path)
