@@ -19,6 +19,7 @@ from bayeslearn.program.structure.discrete import sum_out
 from bayeslearn.program.structure.integrable import integrable
 from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.forks import require_jax
 from bayeslearn.runtime.sharding import Team
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers.options import (
@@ -43,6 +44,7 @@ _FITTERS: dict[type, Any] = {
 
 @one_blas_thread()
 def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
+    require_jax()
     job = prepare(program, data, settings)
     if not isinstance(team := job.target.device, Team):
         return _fit(job)

@@ -1,14 +1,28 @@
 """Keep NumPy's linear algebra on one thread while our own threads need the cores."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be found
-from threadpoolctl import ThreadpoolController
 
-_LIBRARIES = ThreadpoolController()
-_LOCK = threading.Lock()
+from bayeslearn.runtime.forks import hold_across_forks
+
+
+def _controller() -> Any:
+    """Importing threadpoolctl switches off a check in Intel's OpenMP, as only the user should."""
+    was_set = "KMP_DUPLICATE_LIB_OK" in os.environ
+    from threadpoolctl import ThreadpoolController
+
+    if not was_set:
+        os.environ.pop("KMP_DUPLICATE_LIB_OK", None)
+    return ThreadpoolController()
+
+
+_LIBRARIES = _controller()
+_LOCK = hold_across_forks(threading.Lock())
 _limits: list = []
 
 

@@ -1,23 +1,25 @@
 """Compiled functions, kept in memory and on disk."""
 
-import os
-from collections.abc import Callable, Hashable
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
-from functools import cache, lru_cache
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
-import platformdirs
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bayeslearn.runtime import disk_cache
+from bayeslearn.runtime.background import in_background
+from bayeslearn.runtime.constants import may_hold_data
 from bayeslearn.runtime.devices import Device, computing_on
 from bayeslearn.runtime.sharding import Team, onto
-from bayeslearn.runtime.threads import Workers
+from bayeslearn.runtime.threads import Workers, awaited
 
 _FUNCTIONS_IN_MEMORY = 128
-_BYTES_ON_DISK = 256 * 2**20
+_SHAPES_OF_EACH = 64
 # Without this, atomic additions come in any order, and a seed does not repeat a fit.
 _GPU_OPTIONS = {"xla_gpu_exclude_nondeterministic_ops": True}
 _CPU_OPTIONS = {
@@ -34,40 +36,76 @@ _SERIAL_OPTIONS = {
 
 
 class Compiled:
-    """A jitted function that runs in float64 on a device or a mesh, and returns NumPy arrays."""
+    """A function that runs in float64 on a device or a mesh, and returns NumPy arrays.
 
-    def __init__(self, function: Callable[..., Any], where: Any, serial: bool) -> None:
-        _use_disk_cache()
+    It is compiled in the background for each new shape of its arguments, since the thread that is
+    inside XLA cannot hear Ctrl-C.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], where: Any, static: tuple, serial: bool
+    ) -> None:
+        def specialised(*arguments: Any) -> Any:
+            return function(*static, *arguments)
+
+        self._name = specialised.__name__ = function.__name__
+        self._static = static
         self._mesh = where if isinstance(where, Mesh) else None
         self._device = where.local_devices[0] if self._mesh else where
         whole = NamedSharding(where, PartitionSpec()) if self._mesh else None
-        options = _options(self._device.platform, serial)
-        self._jitted = jax.jit(function, out_shardings=whole, compiler_options=options)
-        self._has_run = False
+        self._options = _options(self._device.platform, serial)
+        self._jitted = jax.jit(specialised, out_shardings=whole, compiler_options=self._options)
+        self._executables: dict[Hashable, Future] = {}
+        self._lock = threading.Lock()
 
     def __call__(self, *arguments: Any) -> Any:
         with computing_on(self._device):
             if self._mesh:
                 arguments = onto(self._mesh, arguments)
-                with jax.set_mesh(self._mesh):
-                    results = self._jitted(*arguments)
-            else:
-                results = self._jitted(*arguments)
-            results = jax.tree.map(np.asarray, results)
-        self._has_run = True
-        return results
+            executable = awaited(self._executable(arguments))
+            return jax.tree.map(np.asarray, executable(*arguments))
 
     def prepare(self, workers: Workers, *arguments: Any) -> Future | None:
         """Start compiling for arguments like these, which must ask for no work. None if it is done.
 
-        Lowering needs the GIL, so it happens here and at once. XLA's part goes to a worker. A mesh
-        takes its calls from one thread, and so compiles on the first of them.
+        A mesh takes its calls from one thread, and so compiles on the first of them.
         """
-        if self._has_run or self._mesh:
+        if self._mesh or self._executable(arguments).done():
             return None
-        with computing_on(self._device):
-            self._jitted.lower(*arguments)
         return workers.submit(self, *arguments)
+
+    def _executable(self, arguments: tuple) -> Future:
+        """Lowering needs the GIL, so its caller waits for it. XLA's part goes on meanwhile."""
+        leaves, structure = jax.tree.flatten(arguments)
+        shardings = tuple(leaf.sharding for leaf in leaves) if self._mesh else ()
+        signature = structure, shardings, *map(_kind, leaves)
+        with self._lock:
+            found = self._executables.get(signature)
+            if found is None or (found.done() and found.exception()):
+                lowered = awaited(in_background(self._lower, arguments))
+                found = self._executables[signature] = in_background(self._compile, lowered)
+                if len(self._executables) > _SHAPES_OF_EACH:
+                    del self._executables[next(iter(self._executables))]
+        return found
+
+    def _lower(self, arguments: tuple) -> jax.stages.Lowered:
+        with self._computing():
+            return self._jitted.lower(*arguments)
+
+    def _compile(self, lowered: jax.stages.Lowered) -> Any:
+        with self._computing():
+            if not self._may_be_stored:
+                return lowered.compile()
+            return disk_cache.load_or_compile(lowered, self._name, self._device, self._options)
+
+    @cached_property
+    def _may_be_stored(self) -> bool:
+        return not (self._mesh or may_hold_data(self._static))
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        with computing_on(self._device), jax.set_mesh(self._mesh):
+            yield
 
 
 def compiled(
@@ -77,29 +115,16 @@ def compiled(
     return _compiled(function, device.mesh if isinstance(device, Team) else device, static, serial)
 
 
-@lru_cache(maxsize=_FUNCTIONS_IN_MEMORY)
-def _compiled(function: Callable[..., Any], where: Any, static: tuple, serial: bool) -> Compiled:
-    def specialised(*arguments: Any) -> Any:
-        return function(*static, *arguments)
+_compiled = lru_cache(maxsize=_FUNCTIONS_IN_MEMORY)(Compiled)
 
-    specialised.__name__ = function.__name__
-    return Compiled(specialised, where, serial)
+
+def _kind(leaf: Any) -> Any:
+    if not hasattr(leaf, "dtype"):
+        return type(leaf)
+    return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
 
 
 def _options(platform: str, serial: bool) -> dict[str, Any]:
     if platform != "cpu":
         return _GPU_OPTIONS
     return _CPU_OPTIONS | (_SERIAL_OPTIONS if serial else {})
-
-
-@cache
-def _use_disk_cache() -> None:
-    if os.environ.get("BAYESLEARN_NO_DISK_CACHE") or jax.config.jax_compilation_cache_dir:
-        return
-    with suppress(OSError):  # a read-only home only costs compile time
-        folder = platformdirs.user_cache_path("bayeslearn") / "jax"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.chmod(0o700)  # whoever can write here can run code in this process
-        jax.config.update("jax_compilation_cache_max_size", _BYTES_ON_DISK)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
-        jax.config.update("jax_compilation_cache_dir", str(folder))

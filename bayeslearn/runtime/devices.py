@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bayeslearn.errors import ModelError
+from bayeslearn.runtime.forks import require_jax
 from bayeslearn.runtime.sharding import Resident, Sharded, Team
 
 type Device = Any  # a Team, or JAX's class, which it exports in no form that type checkers accept
@@ -60,6 +61,7 @@ def batch_size(device: Device, width: int, most: int) -> int:
 @contextmanager
 def computing_on(device: Device) -> Iterator[None]:
     """Float64 on one device, for this thread alone: the caller's own settings stay as they are."""
+    require_jax()
     with jax.enable_x64(True), jax.default_device(home(device)), jax.set_mesh(None):
         yield
 

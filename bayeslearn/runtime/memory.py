@@ -1,18 +1,14 @@
 """Keep within memory: work a block at a time, and refuse what cannot fit before it is tried."""
 
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from threading import Semaphore
 
 from bayeslearn.errors import ModelError
 from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.limits import usable_bytes
 from bayeslearn.runtime.threads import Workers
 
-# A container's own limit, under each version of Linux's control groups.
-_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
@@ -45,16 +41,7 @@ def each_block[T](task: Callable[[slice], T], size: int, length: int, at_once: i
         return [task(first), *workers.each(in_turn, rest)]
 
 
-@cache
-def machine_bytes() -> float:
-    """The memory that this process may use. Infinite on a system that does not tell."""
-    limits = [float("inf")]
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _LIMITS:
-        with suppress(OSError, ValueError):  # no such group, or its limit is "max"
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+machine_bytes = cache(usable_bytes)
 
 
 def in_units(nbytes: float) -> str:

@@ -14,16 +14,16 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from bayeslearn.errors import ModelError
+from bayeslearn.runtime.forks import hold_across_forks, jax_is_usable
 
 _INTERPRETER = uuid.uuid4()
-_LOCK = threading.Lock()
+_LOCK = hold_across_forks(threading.Lock())
 _listeners: list[warnings.catch_warnings] = []
 _worker = threading.local()
 
@@ -91,7 +91,7 @@ def attempt_here(job: str, item: Any, parcel: Parcel | None) -> Outcome | None:
 
 def attempt(job: str, item: bytes, parcel: Parcel | None) -> bytes | None:
     """The same, with the task, the item and the outcome packed."""
-    if _forked_with_jax(os.getpid()):
+    if not jax_is_usable():
         return _relayed(job, item, parcel)
     if not (parcel := _kept(job, parcel)):
         return None
@@ -148,15 +148,8 @@ def _hear(message: Any, category: type[Warning], filename: str, lineno: int, *_:
     getattr(_worker, "heard", []).append((str(message), category, filename, lineno))
 
 
-# A fork copies JAX's runtime without its threads, and hangs at the first computation. It is how
-# ProcessPoolExecutor starts workers on Linux, so such a worker hands its work to a new interpreter.
-
-
-@cache
-def _forked_with_jax(_process_id: int) -> bool:
-    """Settled at a process's first task, before that imports anything."""
-    forked = multiprocessing.parent_process() and "fork" in multiprocessing.get_start_method()
-    return bool(forked) and "jax" in sys.modules
+# Forking is how ProcessPoolExecutor starts workers on Linux. One that cannot use JAX hands its work
+# to a new interpreter.
 
 
 def _relayed(*request: Any) -> Any:

@@ -22,6 +22,7 @@ from bayeslearn.results.storage.programs import log_joint, points, transformed
 from bayeslearn.results.storage.reattached import LoadedExactFit, LoadedWeightedFit
 from bayeslearn.results.structured_fit import StructuredFit
 from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.forks import require_jax
 from bayeslearn.samplers.weights import Population
 
 
@@ -47,6 +48,7 @@ def bound(own: Record, model: Any, data: Any) -> tuple[Program, dict[str, Any]]:
 
 
 def rebuild(stored: Record, program: Program, arguments: Mapping[str, Any]) -> ProgramFit:
+    require_jax()
     try:
         bound = bind_arguments(program, arguments, "keep")
     except DataError as error:
