@@ -185,3 +185,65 @@ class Weighted(Marginals):
     def _ordered(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(self._draws, axis=0)
         return np.take_along_axis(self._draws, order, axis=0), self._weights[order].cumsum(axis=0)
+
+
+class Circular(Marginals):
+    """Angles, which `pool` reads from draws. Their mean lies in the turn that starts at `low`.
+
+    Quantiles are those within half a turn of the mean, so an interval may pass the turn's end.
+    """
+
+    def __init__(
+        self, draws: np.ndarray, low: float, pool: Callable[[np.ndarray], Marginals] = Drawn
+    ) -> None:
+        self.resultant = pool(np.cos(draws)).mean + 1j * pool(np.sin(draws)).mean
+        self._mean = nearest_turn(np.angle(self.resultant), low + np.pi)
+        self._unwrapped = pool(nearest_turn(draws, self._mean))
+        self.low = low
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._mean
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The circular one, which is that of a wrapped normal with the same resultant."""
+        resultant, linear = np.minimum(np.abs(self.resultant), 1), self._unwrapped.sd
+        # The two are equal for a narrow spread, at which the resultant has lost its digits.
+        return np.where(linear < 1e-4, linear, np.sqrt(np.abs(2 * np.log(resultant))))
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        return self._unwrapped.quantile(level)
+
+    def interval(self, prob: float = 0.95, kind: IntervalKind = "eti") -> Interval:
+        return self._unwrapped.interval(prob, kind)
+
+
+class Withheld(Marginals):
+    """Marginals that cannot be given, for a `reason`. Their mean may still be `known`."""
+
+    def __init__(self, reason: str, known: Marginals | None = None) -> None:
+        self._reason, self._known = reason, known
+
+    @property
+    def mean(self) -> np.ndarray:
+        if self._known is None:
+            raise ModelError(self._reason)
+        return self._known.mean
+
+    @property
+    def sd(self) -> np.ndarray:
+        raise ModelError(self._reason)
+
+    def quantile(self, level: ArrayLike) -> np.ndarray:
+        raise ModelError(self._reason)
+
+
+def nearest_turn(angles: np.ndarray, centre: ArrayLike) -> np.ndarray:
+    """The same angles, each within half a turn of the centre."""
+    return angles - 2 * np.pi * np.round((angles - centre) / (2 * np.pi))
+
+
+def unwrapped(draws: np.ndarray, low: float) -> np.ndarray:
+    """Draws of angles, shaped (chain, draw, ...), as numbers around their circular mean."""
+    return nearest_turn(draws, Circular(draws, low).mean)

@@ -10,7 +10,7 @@ from scipy import special
 
 from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
 from bayeslearn.errors import ModelError
-from bayeslearn.marginals import Drawn, Marginals
+from bayeslearn.marginals import Circular, Drawn, Marginals, Weighted
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.samplers.weights import resample
@@ -18,6 +18,7 @@ from bayeslearn.samplers.weights import resample
 type Mix = Callable[[Sequence[Any], np.ndarray], Marginals]
 
 _NEGLIGIBLE = 1e-12
+_ANGLES = 400
 _SCORES = np.linspace(-5, 5, 81)  # between these normal scores a quantile is very nearly linear
 
 
@@ -42,6 +43,9 @@ def averaged(fits: Sequence[Fit], weights: np.ndarray, new: Any, site: str | Non
         ]
         return rng.permutation(np.concatenate(taken)).reshape(shape)
 
+    if any(part.circular for part in parts):
+        expected = _by_block(_mixed_angles, [part.expected for part in parts], weights)
+        return Prediction(expected, simulate, circular=True)
     expected = _by_block(_mixed, [part.expected for part in parts], weights)
     laws = [part.observation or part.simulated for part in parts]
     if all(part.observation for part in parts):
@@ -57,7 +61,7 @@ def _by_block(mix: Mix, parts: Sequence[Any], weights: np.ndarray) -> Marginals:
     """Long predictions come in blocks, and are mixed a block at a time."""
     long = [part for part in parts if isinstance(part, InBlocks)]
     if len(long) < len(parts):
-        return _Mixture(parts, weights) if long else mix(parts, weights)
+        return _Mixture(parts, weights) if long and mix == Drawn.mixed else mix(parts, weights)
     finest = min(long, key=lambda part: part.block)
 
     def build(rows: slice) -> Marginals:
@@ -75,6 +79,13 @@ def _mixed(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
     shares = np.concatenate([share * law.weights for share, law in zip(weights, laws, strict=True)])
     arrays = (np.broadcast_arrays(law.loc, law.scale) for law in laws)
     return StudentMixture(shares, laws[0].df, *np.concatenate(list(arrays), axis=-1))
+
+
+def _mixed_angles(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
+    """From evenly spaced quantiles of each part, which may lie on either side of the turn's end."""
+    levels = np.arange(0.5, _ANGLES) / _ANGLES
+    angles = np.array([part.quantile(level) for part in parts for level in levels])
+    return Circular(angles, -np.pi, lambda x: Weighted(x, np.repeat(weights, _ANGLES) / _ANGLES))
 
 
 def _prediction(fit: Any, rivals: Sequence[Fit], new: Any, site: str | None) -> Prediction:

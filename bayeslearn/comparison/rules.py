@@ -71,4 +71,12 @@ def _data_difference(a: Fingerprint, b: Fingerprint) -> str:
         return "different values are censored."
     if a.discrete != b.discrete:
         return "one gives them a probability mass and the other a density, which has other units."
+    if a.measure is not None and b.measure is not None and a.measure != b.measure:
+        first, second = (f"has {x}" if x else "is an ordinary one" for x in (a.measure, b.measure))
+        return (
+            f"one's density {first} and the other's {second}, so they have different units. Give "
+            "both the same support, and a mass at the same values."
+        )
+    if a.weights is not None and b.weights is not None and a.weights != b.weights:
+        return "they weight the observations differently."
     return ""

@@ -28,7 +28,7 @@ class Band(NamedTuple):
 
     x: np.ndarray
     mean: np.ndarray
-    of_mean: Interval
+    of_mean: Interval | None
     of_observation: Interval | None
     rows: np.ndarray | slice = np.s_[:]
     name: str = ""
@@ -107,6 +107,7 @@ def by_row(axes: Axes, log_odds: np.ndarray, y: Column, shown: Band, prob: float
     """The probabilities of the `shown` rows, against one number for all their predictors."""
     _points(axes, log_odds, y.values + 0.04 * _jitter(len(log_odds))[0], "0.15", len(log_odds))
     name = f"{100 * prob:g}% for a row's probability"
+    assert shown.of_mean is not None
     axes.vlines(shown.x, *shown.of_mean, "C0", alpha=0.3, linewidth=1, label=name)
     axes.plot(shown.x, shown.mean, ".", color="C0", markersize=3, label="probability")
     axes.set_ylim(-0.06, 1.06)

@@ -72,6 +72,14 @@ def censoring(site: Site) -> np.ndarray | None:
     return np.broadcast_to(codes, included(site).shape)[included(site)]
 
 
+def weights(site: Site) -> np.ndarray | None:
+    """The factors on a site's log density, if they are data. One stands for many that are equal."""
+    if site.scale is None or not site.scale.constant:
+        return None
+    values = value_of(site.scale).ravel()
+    return values if np.ptp(values) else values[:1]
+
+
 def observations(trace: Trace) -> dict[str, np.ndarray]:
     """The values at each site that observes fixed data, without those that are masked out."""
     found = {}

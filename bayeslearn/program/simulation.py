@@ -15,7 +15,8 @@ import numpyro.distributions as dist
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.checks import check_operands
-from bayeslearn.program.graph import Node, datum
+from bayeslearn.program.graph import Node, datum, upstream
+from bayeslearn.program.means import mean_of
 from bayeslearn.program.reading import layers
 from bayeslearn.program.rows import take_rows
 from bayeslearn.program.running import Message, capture, run, site_shape
@@ -25,14 +26,27 @@ from bayeslearn.program.target import Target
 class Simulation(NamedTuple):
     """One observed site run forwards. `inputs` are a key's two words, then the latents by name.
 
-    `law` is the observation's distribution with nodes for arrays, if it holds nothing else.
+    Attributes:
+        expected: The mean given the latents, unless only the draws can tell it.
+        law: The observation's distribution with nodes for arrays, if it holds nothing else.
+        drawn: The value of each site that is drawn.
+        parameters: Every array of those sites' distributions.
+        withheld: The deterministic sites that are left out, and why.
     """
 
     inputs: list[Node]
-    expected: Node
+    expected: Node | None
     observation: Node
     deterministic: dict[str, Node]
     law: Any
+    drawn: dict[str, Node]
+    parameters: dict[tuple[str, str], Node]
+    withheld: Mapping[str, str] = {}
+
+    def without(self, sites: Collection[str], reason: str) -> "Simulation":
+        kept = {name: node for name, node in self.deterministic.items() if name not in sites}
+        withheld = {**dict.fromkeys(sites, reason), **self.withheld}
+        return self._replace(deterministic=kept, withheld=withheld)
 
 
 def simulation(
@@ -45,8 +59,8 @@ def simulation(
 ) -> Simulation:
     """Trace the program on these arguments. Only `response` has its observed values ignored.
 
-    The latents in `fresh` are drawn anew, whatever their fitted values. Unless `noisy`, only
-    `expected` is of use: tracing the response's own draw takes longer than most programs.
+    The latents in `fresh` are drawn anew, whatever their fitted values. Unless `noisy`, the
+    response has its parameters only: tracing its draw takes longer than most programs.
     """
     fitted = target.trace.sites
     shapes = {site.name: site.value.shape for site in target.trace.having("latent")}
@@ -74,17 +88,24 @@ def simulation(
                 raise DataError(f"On these data the program lacks its fitted site {name!r}.")
         for name in latents:
             _require_same_latent(name, latents[name].size, sites[name]["value"].size)
+        drawn = [name for name in [*shapes, response] if name not in latents]
+        *_, law = layers(sites[response]["fn"])
+        value = sites[response]["value"]
+        mean = mean_of(law) if noisy else None
         return [
-            _expectation(sites[response]),
-            sites[response]["value"],
+            None if mean is None else jnp.broadcast_to(mean, value.shape).astype(float),
+            _inside(law, value) if noisy else value,
             {n: jnp.asarray(s["value"]) for n, s in sites.items() if s["type"] == "deterministic"},
-            _law(sites[response]),
+            law if noisy and _is_numeric(law) else None,
+            {name: sites[name]["value"] for name in drawn},
+            {(n, path): x for n in drawn for path, x in _parameters(sites[n]["fn"]).items()},
         ]
 
     examples = {} if from_prior else {name: np.zeros(shape) for name, shape in shapes.items()}
     inputs, outputs = capture(forwards, np.zeros(2, np.uint32), examples)
     result = Simulation(inputs, *outputs)
-    check_operands({response: result.observation if noisy else result.expected}, arguments)
+    if noisy:
+        check_operands({response: result.observation}, arguments)
     return result
 
 
@@ -141,10 +162,46 @@ def rows_alone(whole: Simulation) -> Callable[[Node, int, np.ndarray], Node]:
     return take_rows
 
 
+def later_rows(whole: Simulation, fitted: Simulation) -> Simulation:
+    """The rows that `whole` has after those of `fitted`, on the same data but for them."""
+
+    def later(node: Node, before: Node, cut: Any = take_rows) -> Node:
+        for axis, (start, stop) in enumerate(zip(before.shape, node.shape, strict=True)):
+            node = node if start == stop else cut(node, axis, np.arange(start, stop))
+        return node
+
+    # Noise for the fitted rows is not needed, unless a deterministic site reads the draws.
+    shared = not set(whole.drawn.values()).isdisjoint(upstream(whole.deterministic.values()))
+    longest = max(whole.observation.shape, default=1) > max(fitted.observation.shape, default=1)
+    cut = rows_alone(whole) if longest and not shared else take_rows
+    observation, law = later(whole.observation, fitted.observation, cut), None
+    if observation.op is _draw:
+        law = jax.tree.unflatten(observation.params["structure"], observation.inputs[2:])
+        law = _resized(law, *observation.params["lengths"])
+    return whole._replace(
+        expected=whole.expected and later(whole.expected, fitted.observation),
+        observation=observation,
+        deterministic={
+            n: later(x, fitted.deterministic[n]) for n, x in whole.deterministic.items()
+        },
+        law=law,
+    )
+
+
 def _draw(words: Any, first: Any, *leaves: Any, structure: Any, shape: Any, lengths: Any) -> Any:
     law = _resized(jax.tree.unflatten(structure, leaves), *lengths)
     key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), first)
-    return law.expand(shape[: len(shape) - law.event_dim]).sample(key)
+    return _inside(law, law.expand(shape[: len(shape) - law.event_dim]).sample(key))
+
+
+def _inside(law: Any, draw: jax.Array) -> jax.Array:
+    """NaN in place of a draw beyond its bounds, as an inverse CDF gives far out in a tail."""
+    if not jnp.issubdtype(draw.dtype, jnp.floating) or law.event_dim:
+        return draw
+    for name, side in (("lower_bound", -1), ("upper_bound", 1)):
+        if (bound := getattr(law.support, name, None)) is not None:
+            draw = jnp.where(side * (draw - bound) > 1e-9 * abs(bound), jnp.nan, draw)
+    return draw
 
 
 def _resized(law: Any, old: int, new: int) -> Any:
@@ -158,24 +215,26 @@ def _resized(law: Any, old: int, new: int) -> Any:
     return law
 
 
-def _law(site: Message) -> Any:
-    *_, base = layers(site["fn"])
-    numeric = all(isinstance(x, jax.Array | np.ndarray | Number) for x in jax.tree.leaves(base))
-    return base if numeric else None
+def _is_numeric(law: Any) -> bool:
+    return all(isinstance(x, jax.Array | np.ndarray | Number) for x in jax.tree.leaves(law))
 
 
-def _expectation(site: Message) -> jax.Array:
-    """The mean given the latents. Where NumPyro has none, the draw itself averages to it."""
-    *_, base = layers(site["fn"])
-    try:
-        mean = base.mean
-    except NotImplementedError:
-        mean = site["value"]
-    if isinstance(base, dist.CategoricalProbs | dist.CategoricalLogits):
-        mean = base.probs @ np.arange(base.probs.shape[-1])  # NumPyro gives NaN
-    if isinstance(base, dist.StudentT | dist.Cauchy):
-        mean = base.loc  # the centre, also where the tails are too heavy for a mean
-    return jnp.broadcast_to(mean, site["value"].shape).astype(float)
+def _parameters(distribution: Any) -> dict[str, jax.Array]:
+    """Each array that a distribution holds, at any depth."""
+    *_, law = layers(distribution)
+    found = {}
+    if not type(law).__module__.startswith("numpyro."):
+        # Somebody else's distribution may keep its parameters anywhere, but its density reads them.
+        with suppress(NotImplementedError):
+            found["log_prob"] = law.log_prob(law.support.feasible_like(jnp.zeros(law.shape())))
+    held = {name: x for name, x in vars(law).items() if not name.endswith(("shape", "sizes"))}
+    for path, leaf in jax.tree.leaves_with_path(held, lambda x: isinstance(x, dist.Distribution)):
+        name = jax.tree_util.keystr(path)
+        if isinstance(leaf, dist.Distribution):
+            found |= {name + inner: x for inner, x in _parameters(leaf).items()}
+        elif isinstance(leaf, jax.Array | np.ndarray | np.number | float | int):
+            found[name] = jnp.asarray(leaf)
+    return found
 
 
 def _require_same_latent(name: str, fitted: int, needed: int) -> None:

@@ -125,12 +125,18 @@ class Blocked:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Deferred(Mapping[str, np.ndarray]):
-    """Values by site name, of which the long ones are built only when they are looked up."""
+    """Values by site name, of which the long ones are built only when they are looked up.
+
+    `withheld` says why some other sites are missing.
+    """
 
     sites: Mapping[str, np.ndarray | Blocked]
+    withheld: Mapping[str, str] = field(default_factory=dict)
     _built: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, site: str) -> np.ndarray:
+        if site in self.withheld:
+            raise KeyError(f"Site {site!r} is left out, because {self.withheld[site]}.")
         if not isinstance(values := self.held(site), Blocked):
             return values
         way_out = (

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,11 +13,11 @@ import numpy as np
 
 from bayeslearn.errors import ModelError, quoted, suggestion
 from bayeslearn.evidence.estimate import METHODS, Evidence, Unnormalised, approximation
-from bayeslearn.marginals import IntervalKind, Marginals
+from bayeslearn.marginals import Circular, Drawn, IntervalKind, Marginals, unwrapped
 from bayeslearn.results import export, standing, summary, views
-from bayeslearn.results.blocked import Blocked, flat, in_blocks
+from bayeslearn.results.blocked import Blocked, Pool, flat, in_blocks
 from bayeslearn.results.labels import Labels
-from bayeslearn.results.loo import psis_loo
+from bayeslearn.results.loo import psis_loo, repeated
 from bayeslearn.results.observations import Fingerprint, Observed, fingerprint
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.runtime.memory import require_room
@@ -140,6 +140,25 @@ class Fit(ABC):
         """The fit itself if it is that of a polynomial whose degree is unknown."""
         return None
 
+    @property
+    def _angles(self) -> Mapping[str, float]:
+        """The sites that are angles, each with the lower end of its turn."""
+        return {}
+
+    def _pool(self, site: str, pool: Pool = Drawn) -> Pool:
+        """What reads a site's marginals from its draws."""
+        return (
+            partial(Circular, low=self._angles[site], pool=pool) if site in self._angles else pool
+        )
+
+    def _on_a_line(self, site: str, draws: np.ndarray) -> np.ndarray:
+        """Draws of a site, without the jump that an angle makes at the end of its turn."""
+        return unwrapped(draws, self._angles[site]) if site in self._angles else draws
+
+    def _likelihood_sites(self, site: str | None) -> Mapping[str, np.ndarray | None]:
+        """The observed sites or the one named, with the frequency weights of any that has such."""
+        return dict.fromkeys(name for name in self.observed if site in (None, name))
+
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         """The sites of the summary, in its order."""
         return {site: values.shape[2:] for site, values in self.draws.items()}
@@ -150,14 +169,17 @@ class Fit(ABC):
 
     def _marginals(self) -> Mapping[str, Marginals]:
         """The sites that the summary shows. Exact fits override this."""
-        return {site: values.marginals() for site, values in in_blocks(self.draws).items()}
+        return {site: x.marginals(self._pool(site)) for site, x in in_blocks(self.draws).items()}
 
     def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
         """The summary's columns on Monte Carlo error."""
         if self.method == "exact":
             return {}
         draws = in_blocks(self.draws)
-        return summary.chain_columns(draws[site] for site in marginals)
+        return summary.chain_columns(
+            draws[site].then(partial(self._on_a_line, site), draws[site].leading)
+            for site in marginals
+        )
 
     def _replicates(self) -> Mapping[str, np.ndarray]:
         """New observations at the fitted rows, by site name."""
@@ -165,12 +187,16 @@ class Fit(ABC):
         return {site: self.predict().draws}
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
-        """The log likelihood of each observation by site name, shaped (chain, draw, ...)."""
+        """The log likelihood of each observation by site name, shaped (chain, draw, ...).
+
+        A row with a frequency weight comes that many times. Refuses where `loo` does.
+        """
         way_out = "loo() needs none of it, since it works a block of rows at a time."
-        return {
-            site: self._in_blocks(site).whole(f"The log likelihood of {site!r}", way_out)
-            for site in self.observed
-        }
+        found = {}
+        for site, repeats in self._likelihood_sites(None).items():
+            terms = self._in_blocks(site).whole(f"The log likelihood of {site!r}", way_out)
+            found[site] = terms if repeats is None else repeated(terms, repeats, 2)
+        return found
 
     def summary(self, prob: float = 0.95, *, kind: IntervalKind = "eti") -> "pd.DataFrame":
         """A row per scalar: mean, sd, an interval and, for sampled fits, diagnostics.
@@ -216,14 +242,16 @@ class Fit(ABC):
     def loo(self, site: str | None = None) -> Any:
         """ArviZ's pointwise PSIS-LOO, over every observed site or over the one that is named.
 
-        It works in blocks of rows, so its memory does not grow as draws times rows.
+        A whole-number `scale` is a frequency weight, and a factor is shared among the rows that it
+        belongs to. Any other term of the likelihood is refused, and never left out. It works in
+        blocks of rows, so its memory does not grow as draws times rows.
         """
-        if not self.observed or site not in (None, *self.observed):
+        if not (repeats := self._likelihood_sites(site)):
             raise ModelError(
                 f"LOO needs an observed site, and the model has {quoted(self.observed) or 'none'}."
             )
-        sites = {name: self._in_blocks(name) for name in self.observed if site in (None, name)}
-        return psis_loo(sites, list(in_blocks(self.draws).values()), self.labels)
+        sites = {name: self._in_blocks(name) for name in repeats}
+        return psis_loo(sites, repeats, list(in_blocks(self.draws).values()), self.labels)
 
     def bic(self, at: Peak = "mle") -> float:
         """-2 log L + k log n, at the likelihood's maximum or at the posterior mode ("map")."""

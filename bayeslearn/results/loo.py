@@ -10,8 +10,9 @@ import numpy as np
 from bayeslearn.diagnostics import ess_mean
 from bayeslearn.errors import FitWarning, ModelError
 from bayeslearn.results import export, psis
-from bayeslearn.results.blocked import Blocked, read_all
+from bayeslearn.results.blocked import Blocked, flat, read_all
 from bayeslearn.results.labels import Labels
+from bayeslearn.runtime.memory import require_room
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
 _SHORTEST_TAIL = 5
 
 
-def psis_loo(sites: Mapping[str, Blocked], draws: list[Blocked], labels: Labels) -> Any:
+def psis_loo(
+    sites: Mapping[str, Blocked],
+    repeats: Mapping[str, np.ndarray | None],
+    draws: list[Blocked],
+    labels: Labels,
+) -> Any:
     """What `arviz.loo(pointwise=True)` gives, without the weights of every draw and row."""
     from arviz_stats.utils import ELPDDataLOO
 
@@ -29,6 +35,7 @@ def psis_loo(sites: Mapping[str, Blocked], draws: list[Blocked], labels: Labels)
     if (tail := psis.tail_length(count, _efficiency(draws))) < _SHORTEST_TAIL:
         raise ModelError(f"LOO needs at least {5 * _SHORTEST_TAIL} draws, and the fit has {count}.")
     found = {name: _by_observation(name, site, tail) for name, site in sites.items()}
+    found |= {name: repeated(found[name], x, 1) for name, x in repeats.items() if x is not None}
     elpd, pareto_k, penalty = (
         _labelled({name: columns[column] for name, columns in found.items()}, labels)
         for column in range(3)
@@ -54,6 +61,16 @@ def psis_loo(sites: Mapping[str, Blocked], draws: list[Blocked], labels: Labels)
         elpd_i=elpd,
         pareto_k=pareto_k,
     )
+
+
+def repeated(values: np.ndarray, repeats: np.ndarray, leading: int) -> np.ndarray:
+    """With one last axis, on which each observation comes as often as its frequency weight says."""
+    require_room(
+        8 * math.prod(values.shape[:leading]) * float(repeats.sum()),
+        f"The {repeats.sum():,} observations that the weights stand for",
+        "Compare the models by their evidence.",
+    )
+    return np.repeat(flat(values, leading), repeats, axis=-1)
 
 
 def _efficiency(draws: list[Blocked]) -> float:

@@ -11,11 +11,19 @@ class Observed(NamedTuple):
     """The values at one observed site.
 
     `discrete` ones have a probability mass, not a density, and so do those with a `censoring` code.
+
+    Attributes:
+        measure: Words for a density that is not the usual one, such as one on a simplex.
+        weights: A hash of the factors on its log density, or empty if it is not scaled.
+
+    Those two are None where they are unknown, as in a file that does not hold them.
     """
 
     values: np.ndarray
     discrete: bool
     censoring: np.ndarray | None = None
+    measure: str | None = ""
+    weights: str | None = ""
 
 
 class Fingerprint(NamedTuple):
@@ -28,6 +36,8 @@ class Fingerprint(NamedTuple):
     discrete: int
     censored: str  # which values are only bounds; empty if none is
     dropped: str  # which rows of the table were left out; empty if none was
+    measure: str | None = None  # those of the sites, or None if one is unknown
+    weights: str | None = None  # likewise
 
 
 def fingerprint(observed: Iterable[Observed], dropped_rows: Sequence[int] = ()) -> Fingerprint:
@@ -46,7 +56,17 @@ def fingerprint(observed: Iterable[Observed], dropped_rows: Sequence[int] = ()) 
         discrete=discrete,
         censored=_digest(censoring) if censoring.any() else "",
         dropped=_digest(np.asarray(dropped_rows, np.int64)) if len(dropped_rows) else "",
+        measure=_joined([site.measure for site in sites]),
+        weights=_joined([site.weights for site in sites]),
     )
+
+
+def weights_digest(weights: np.ndarray | None) -> str:
+    return "" if weights is None or (weights == 1).all() else _digest(weights.astype(float))
+
+
+def _joined(words: list[str | None]) -> str | None:
+    return None if None in words else ", ".join(sorted(set(filter(None, words))))
 
 
 def _digest(values: np.ndarray) -> str:

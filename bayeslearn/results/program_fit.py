@@ -21,12 +21,13 @@ from bayeslearn.optimize.modes import find_maximum
 from bayeslearn.optimize.objective import LIKELIHOOD, POSTERIOR, Objective
 from bayeslearn.optimize.search import wider_search
 from bayeslearn.optimize.starts import search_starts
-from bayeslearn.program import description
-from bayeslearn.program.graph import Node, upstream
+from bayeslearn.program import description, measures
+from bayeslearn.program.agreement import trial_draws
+from bayeslearn.program.graph import Node
 from bayeslearn.program.joint import Joint
 from bayeslearn.program.new_rows import Predictor
-from bayeslearn.program.rows import picked, take_rows
-from bayeslearn.program.simulation import rows_alone
+from bayeslearn.program.pointwise import Pointwise
+from bayeslearn.program.rows import picked
 from bayeslearn.program.sites import included
 from bayeslearn.program.target import Target
 from bayeslearn.results import blocked
@@ -34,10 +35,12 @@ from bayeslearn.results.blocked import Blocked
 from bayeslearn.results.evaluation import Evaluation
 from bayeslearn.results.fit import Fit, Maximum, Peak, Picks
 from bayeslearn.results.prediction import Prediction
+from bayeslearn.results.program_prediction import Averaging, prediction
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.threads import Workers
 
 _STREAMS = ("evidence", "modes", "maximum", "prediction")
+_TRIALS = 64  # draws that show whether a value depends on the parameters
 _CHEAP = 500  # scalars whose draws are computed sooner than an excerpt of them compiles
 
 
@@ -69,11 +72,14 @@ class ProgramFit(Fit):
 
     def predict(self, new: Any = None, *, site: str | None = None) -> Prediction:
         """Predict at new rows, or at those fitted. `site` picks one of several responses."""
-        return self._forwards(new, site, from_prior=False)
+        response = self._response(site)
+        found = self._forwards(new, response, from_prior=False)
+        self._pointwise.require_separate_rows(response)
+        return found
 
     def prior_predictive(self, new: Any = None, *, site: str | None = None) -> Prediction:
         description.require_drawable(self.target.trace, "latent", "factor")
-        return self._forwards(new, site, from_prior=True)
+        return self._forwards(new, self._response(site), from_prior=True)
 
     @property
     def _program(self) -> "ProgramFit":
@@ -99,11 +105,22 @@ class ProgramFit(Fit):
         found = Evaluation.at(self.target, self.chains.positions).whole(nodes)
         return dict(zip(picks, found, strict=True))
 
+    @cached_property
+    def _angles(self) -> Mapping[str, float]:
+        return measures.angles(self.target)
+
+    @cached_property
+    def _pointwise(self) -> Pointwise:
+        positions = self.chains.positions.reshape(-1, self.target.size)
+        return Pointwise(self.target, positions[:: max(len(positions) // _TRIALS, 1)])
+
+    def _likelihood_sites(self, site: str | None) -> Mapping[str, np.ndarray | None]:
+        return {name: self._pointwise.repeats(name) for name in self._pointwise.sites(site)}
+
     def _in_blocks(self, site: str) -> Blocked:
-        traced = self.target.trace.sites[site]
-        assert traced.pointwise is not None
         evaluation = Evaluation.at(self.target, self.chains.positions)
-        return evaluation.among(traced.pointwise, included(traced))
+        counted = included(self.target.trace.sites[site])
+        return evaluation.among(self._pointwise.terms(site), counted)
 
     def _prior_draws(self, observed: bool = True) -> Mapping[str, np.ndarray]:
         target, shape = self.target, self.chains.positions.shape[:2]
@@ -116,7 +133,8 @@ class ProgramFit(Fit):
         return drawn | self._unmasked({name: drawn[name] for name in self.observed if observed})
 
     def _replicates(self) -> Mapping[str, np.ndarray]:
-        return self._unmasked({name: self.predict(site=name).draws for name in self.observed})
+        drawn = {name: self._forwards(None, name, from_prior=False).draws for name in self.observed}
+        return self._unmasked(drawn)
 
     def _unmasked(self, by_site: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         counted = {name: included(self.target.trace.sites[name]) for name in by_site}
@@ -138,33 +156,25 @@ class ProgramFit(Fit):
         """The same as equally weighted draws."""
         return rows.reshape(self.chains.positions.shape[:2] + rows.shape[1:])
 
-    def _forwards(self, new: Any, site: str | None, from_prior: bool) -> Prediction:
+    def _forwards(self, new: Any, response: str, from_prior: bool) -> Prediction:
         target, latents = self.target, self._latent_rows()
         target.require_unchanged()
-        first = {name: values[0] for name, values in latents.items()}
-        predictor = Predictor(target, self._response(site), from_prior, first)
-        forwards = predictor.at_fitted_rows() if new is None else predictor.at(new)
+        self._pointwise.require_predictable(response)
+        predictor = Predictor(target, response, from_prior, trial_draws(latents))
+        run = predictor.at_fitted_rows() if new is None else predictor.at(new)
         shape = self.chains.positions.shape[:2]
         count = math.prod(shape) if from_prior else len(next(iter(latents.values())))
         words = self._rng("prediction").integers(2**32, size=(count, 2), dtype=np.uint32)
         values = [words, *(() if from_prior else jax.tree.leaves(latents))]
-        at = Evaluation(dict(zip(forwards.inputs, values, strict=True)), (count,), target.device)
+        at = Evaluation(dict(zip(run.inputs, values, strict=True)), (count,), target.device)
 
-        def kept(rows: np.ndarray) -> np.ndarray:
-            return rows.reshape(shape + rows.shape[1:]) if from_prior else self._kept(rows)
+        def by_chain(rows: np.ndarray) -> np.ndarray:
+            return rows.reshape(shape + rows.shape[1:])
 
-        many = count * forwards.observation.size > blocked.VALUES_PER_BLOCK
-        observation = at.blocked(forwards.observation, rows_alone(forwards) if many else take_rows)
-        expected = at.blocked(forwards.expected)
-        if forwards.observation in upstream([forwards.expected]):  # the draw stands for its mean
-            expected = observation
-        shown = {name: x for name, x in forwards.deterministic.items() if name in self._nodes}
-        sites = {name: at.blocked(node).then(kept, shape) for name, node in shown.items()}
-        return Prediction.of(
-            expected.marginals((lambda rows: Drawn(kept(rows))) if from_prior else self._pooled),
-            observation.then(kept, shape),
-            deterministic=blocked.deferred(sites),
-        )
+        over = Averaging(self._pooled, self._kept, shape)
+        if from_prior:
+            over = Averaging(lambda rows: Drawn(by_chain(rows)), by_chain, shape)
+        return prediction(run, at, over, self._nodes, response in self._angles)
 
     def _response(self, site: str | None) -> str:
         observed = self.target.trace.having("observed")

@@ -41,7 +41,8 @@ class StructuredFit(ProgramFit):
     def _in_blocks(self, site: str) -> Blocked:
         """Where each row has a label, that is summed out: a row left out takes its label along."""
         graph = Dependence(self.target)
-        if not (labels := row_labels(graph, site)):
+        labels = row_labels(graph, site)
+        if not labels or self._pointwise.terms(site) is not graph.sites[site].pointwise:
             return super()._in_blocks(site)
         at = Evaluation.at(self.target, self.chains.positions)
         inputs, terms = summed_rows(graph, labels, included(graph.sites[site]).shape)
@@ -68,7 +69,8 @@ class IntegratedFit(StructuredFit):
 
     @cached_property
     def _known(self) -> Mapping[str, Marginals]:
-        return exact_marginals(self.integral, self.chains.positions[0, 0], self._drawn)
+        known = exact_marginals(self.integral, self.chains.positions[0, 0], self._drawn)
+        return {site: marginal for site, marginal in known.items() if site not in self._angles}
 
     def _marginals(self) -> Mapping[str, Marginals]:
         return {**self._drawn, **self._known}

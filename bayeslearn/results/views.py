@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayeslearn.marginals import Drawn
 from bayeslearn.results import scalars, summary
 from bayeslearn.results.blocked import Blocked
 from bayeslearn.results.labels import Labels
@@ -95,10 +94,11 @@ def _first_rows(sizes: dict[str, int]) -> "Picks":
 
 
 def _from_draws(fit: "Fit", picks: "Picks") -> "pd.DataFrame":
-    draws = np.dstack(list(fit._excerpt(picks).values()))
+    draws = fit._excerpt(picks)
     with np.errstate(invalid="ignore", over="ignore"):  # a deterministic site may be infinite
-        further = summary.chain_columns([Blocked.of(draws)])
-        frame = summary.table({"": Drawn(draws)}, further, Labels(), 0.95, "eti")
+        further = summary.chain_columns(Blocked.of(fit._on_a_line(*x)) for x in draws.items())
+        marginals = {site: fit._pool(site)(values) for site, values in draws.items()}
+        frame = summary.table(marginals, further, Labels(), 0.95, "eti")
     return frame.set_axis([label for site in scalars.labels(fit, picks).values() for label in site])
 
 

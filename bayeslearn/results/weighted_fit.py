@@ -9,7 +9,7 @@ import numpy as np
 
 from bayeslearn.evidence.estimate import Evidence, best
 from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
-from bayeslearn.marginals import Marginals, Weighted
+from bayeslearn.marginals import Marginals, Weighted, nearest_turn
 from bayeslearn.optimize.search import left_out
 from bayeslearn.results.blocked import Blocked, in_blocks, read_all
 from bayeslearn.results.program_fit import ProgramFit
@@ -32,10 +32,13 @@ class WeightedFit(ProgramFit):
 
     def _marginals(self) -> Mapping[str, Marginals]:
         sites = in_blocks(self.weighted_draws, 1)
-        return {site: values.marginals(self._pooled) for site, values in sites.items()}
+        return {site: x.marginals(self._pool(site, self._pooled)) for site, x in sites.items()}
 
     def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
         sites = in_blocks(self.weighted_draws, 1)
+        for site in self._angles.keys() & marginals.keys():
+            turned = nearest_turn(self.weighted_draws[site], marginals[site].mean)
+            sites[site] = Blocked.of(turned, 1)
         return self._errors([sites[site] for site in marginals])
 
     def _errors(self, sites: list[Blocked]) -> Mapping[str, np.ndarray]:

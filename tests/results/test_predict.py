@@ -88,13 +88,6 @@ def test_known_groups_are_predicted_and_unknown_ones_refused():
         fit.predict({"county": [85], "floor": [1.0]})
 
 
-@pytest.mark.parametrize("rescale", [lambda x: x - x.mean(), lambda x: x / np.abs(x).max()])
-def test_a_program_that_rescales_by_its_rows_refuses_new_ones(rescale):
-    fit = bl.fit(lambda x, y=None: optional(rescale(x), y), {"x": X, "y": Y}, seed=0)
-    with pytest.raises(bl.DataError, match="depends on the other rows"):
-        fit.predict({"x": NEW})
-
-
 def test_a_scan_simulates_its_own_observations():
     def series(y):
         rho = sample("rho", dist.Normal(0.5, 0.01))
@@ -196,12 +189,6 @@ def joint(x, y):
 @pytest.mark.parametrize(
     ("program", "data", "new", "message"),
     [
-        (
-            lambda d, y: optional(d["x"] - d["x"].mean(), y),
-            {"d": {"x": X}, "y": Y},
-            {"d": {"x": NEW}},
-            "other rows",
-        ),
         (lambda y: optional(X, y), {"y": Y}, pd.DataFrame({"x": NEW}), "none of 'y'"),
         (lambda y: optional(X, y), {"y": Y}, {"y": NEW}, "reads its rows from elsewhere"),
         (joint, {"x": X, "y": Y}, {"x": NEW}, "jointly"),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -99,7 +100,9 @@ def _band(fit: "Fit", x: Column, rows: Any, given: Mapping[str, Any], prob: floa
     new = {name: [value] * len(points) for name, value in given.items()}
     along = [x.levels[at] for at in points] if x.levels else points
     prediction, (seen,) = fit.predict({**new, x.name: along}), fit.observed.values()
-    mean, inner = prediction.mean, prediction.interval(prob, of="mean")
+    mean, inner = prediction.mean, None
+    with suppress(ModelError):  # the mean may be known only through draws
+        inner = prediction.interval(prob, of="mean")
     if seen.discrete and np.isin(seen.values, (0, 1)).all():
         return Band(points, mean, inner, None, rows)
     outer = prediction.interval(prob)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.errors import ModelError, suggestion
+from bayeslearn.marginals import nearest_turn
 from bayeslearn.plots import marginals
 from bayeslearn.plots.canvas import Section
 from bayeslearn.plots.densities import Curve
@@ -94,7 +95,9 @@ def read(fit: "Fit", groups: Sequence[Group], exact: int = 0) -> list[list[Scala
     """The scalars of each group. The first `exact` groups get any density that is known."""
     picks = picks_of(groups)
     labels, (priors, prior_name) = scalars.labels(fit, picks), prior_of(fit, picks)
-    draws = fit._excerpt(picks)
+    draws = {site: fit._on_a_line(site, x) for site, x in fit._excerpt(picks).items()}
+    turned = priors.keys() & fit._angles.keys()
+    priors = {**priors, **{s: nearest_turn(priors[s], draws[s].mean(axis=(0, 1))) for s in turned}}
     curves = _exact_curves(fit, picks_of(groups[:exact]))
 
     def scalar(site: str, at: int) -> Scalar:

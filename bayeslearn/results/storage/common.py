@@ -12,6 +12,7 @@ from bayeslearn.results.storage import values
 from bayeslearn.results.storage.container import Record
 
 _AS_THEY_ARE = ("name", "method", "reason", "updates", "priors", "problems", "notes")
+_UNKNOWN = {"measure": None, "weights": None}
 
 
 def record(fit: Fit) -> Record:
@@ -26,6 +27,11 @@ def record(fit: Fit) -> Record:
             site: {"values": seen.values, "discrete": seen.discrete, "censoring": seen.censoring}
             for site, seen in fit.observed.items()
         },
+        "measures": {
+            site: {"measure": seen.measure, "weights": seen.weights}
+            for site, seen in fit.observed.items()
+        },
+        "angles": dict(fit._angles),
         "dropped_rows": np.array(fit.dropped_rows, np.int64),
         "unnormalised": {
             site: {"cause": part.cause, "conventional": part.conventional, "form": part.form}
@@ -44,10 +50,14 @@ def record(fit: Fit) -> Record:
 
 def build[F: Fit](kind: type[F], stored: Record, /, **own: Any) -> F:
     """A fit of this class, given the fields that are the class's `own`."""
+    measures = stored.get("measures", {})  # which a file need not hold
     fit = kind(
         **{name: stored[name] for name in (*_AS_THEY_ARE, "seed", "sample_stats")},
         weights=stored["weights"] and Weights(**stored["weights"]),
-        observed={site: Observed(**seen) for site, seen in stored["observed"].items()},
+        observed={
+            site: Observed(**seen, **measures.get(site, _UNKNOWN))
+            for site, seen in stored["observed"].items()
+        },
         dropped_rows=tuple(stored["dropped_rows"].tolist()),
         unnormalised={site: Unnormalised(**part) for site, part in stored["unnormalised"].items()},
         labels=Labels(stored["dims"], stored["coords"], frozenset(stored["bare"])),

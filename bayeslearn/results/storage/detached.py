@@ -26,7 +26,10 @@ class RecordedFit(Fit):
 
     def _marginals(self) -> Mapping[str, Marginals]:
         if summary := self.record["summary"]:
-            return summaries.marginals(summary, self.draws)
+            saved = summaries.marginals(summary, self.draws)
+            # A file that does not list its angles has summarised them as numbers.
+            stale = saved.keys() & (self._angles.keys() - self.record.get("angles", {}).keys())
+            return saved | {site: self._pool(site)(self.draws[site]) for site in stale}
         return super()._marginals()
 
     def _diagnostics(self, marginals: Mapping[str, Marginals]) -> Mapping[str, np.ndarray]:
@@ -42,6 +45,10 @@ class DetachedFit(RecordedFit):
     @cached_property
     def draws(self) -> Mapping[str, np.ndarray]:
         return self.record["draws"]
+
+    @property
+    def _angles(self) -> Mapping[str, float]:
+        return self.record.get("angles", {})
 
     def predict(self, new: Any = None, *, site: str | None = None) -> NoReturn:
         raise _needs_model("Predicting")

@@ -1,0 +1,138 @@
+"""Hold what a program works out from its rows, such as a mean or a maximum, at its fitted value.
+
+The program is traced on the fitted rows, and again with new rows after them. The two graphs differ
+only in their data. Data without a row axis are statistics, and take their fitted values. Data with
+one may have been centred or scaled before JAX saw them, by any library. The linear map that takes
+their fitted rows back to what they were is then applied to the new rows too.
+
+Nothing here proves that the result is right. The caller verifies it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayeslearn.program.graph import Node, datum, value_of
+
+_EXACT = 1e-8  # of a column's spread
+
+
+def held(joined: Any, fitted: Any, rows: tuple[int, int], columns: Iterable[Any]) -> Any:
+    """The pytree of nodes `joined`, with the statistics of `fitted`. None if the graphs differ.
+
+    `rows` counts the fitted and the joined rows, and `columns` are the joined arguments.
+    """
+    outputs, structure = jax.tree.flatten(joined)
+    before = jax.tree.leaves(fitted)
+    if len(before) != len(outputs) or (pairs := _paired_data(outputs, before)) is None:
+        return None
+    count, total = rows
+    changes = {ours: theirs for ours, theirs in pairs.items() if ours.shape == theirs.shape}
+    axes = {
+        ours: axis
+        for ours, theirs in pairs.items()
+        if ours.dtype.kind == "f" and (axis := _row_axis(ours, theirs, rows)) is not None
+    }
+    tables = {node: _table(value_of(node), axis) for node, axis in axes.items()}
+    raw = [np.asarray(column) for column in jax.tree.leaves(list(columns))]
+    raw = [_table(column, 0).astype(float) for column in raw if column.dtype.kind in "biuf"]
+    for node, axis in axes.items():
+        wanted = _table(value_of(pairs[node]), axis)
+        if not np.array_equal(tables[node][:count], wanted, equal_nan=True):
+            restored = _restored(tables[node], wanted, [*tables.values()], raw)
+            rest = np.delete(node.shape, axis)
+            changes[node] = datum(np.moveaxis(restored.reshape(total, *rest), 0, axis))
+    return jax.tree.unflatten(structure, _substituted(outputs, changes))
+
+
+def _paired_data(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Node] | None:
+    """Each statistic and each array of data in one graph, with its counterpart in the other."""
+    pending, seen, pairs = list(zip(ours, theirs, strict=True)), set(), {}
+    while pending:
+        node, other = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        data = node.constant and other.constant and node.dtype is not None
+        if data and (node.shape == other.shape or node.op is None):
+            pairs[node] = other
+        elif node.op is other.op and len(node.inputs) == len(other.inputs):
+            pending += zip(node.inputs, other.inputs, strict=True)
+        else:
+            return None
+    return pairs
+
+
+def _row_axis(joined: Node, fitted: Node, rows: tuple[int, int]) -> int | None:
+    sizes = list(zip(fitted.shape, joined.shape, strict=False))
+    changed = [pair for pair in sizes if pair[0] != pair[1]]
+    return sizes.index(rows) if changed == [rows] else None
+
+
+def _table(values: np.ndarray, axis: int) -> np.ndarray:
+    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+
+
+def _restored(
+    table: np.ndarray, wanted: np.ndarray, tables: list[np.ndarray], raw: list[np.ndarray]
+) -> np.ndarray:
+    """Each column is mapped back from itself or, as a centred square is, from all the columns."""
+    restored = table.astype(float)
+    for at, (column, target) in enumerate(zip(table.T, wanted.T, strict=True)):
+        if np.array_equal(column[: len(target)], target, equal_nan=True):
+            continue
+        found = _extended(column[:, None], target, raw)
+        if found is None:
+            found = _extended(np.hstack([*tables, *raw]), target)
+        if found is not None:
+            restored[:, at] = found
+    return restored
+
+
+def _extended(
+    design: np.ndarray, target: np.ndarray, raw: Sequence[np.ndarray] = ()
+) -> np.ndarray | None:
+    """A linear function of the design that equals `target` on its first rows, if they fix one."""
+    count = len(target)
+    design = design[:, np.isfinite(design).all(axis=0)]
+    if not np.isfinite(target).all():
+        return None
+    spread = np.ptp(design[:count], axis=0)
+    design = (design - design[:count].mean(axis=0)) / np.where(spread > 0, spread, 1)
+    left, sizes, right = np.linalg.svd(design[:count], full_matrices=False)
+    kept = sizes > _EXACT * sizes.max(initial=0)
+    scores = design @ right[kept].T
+    found = target.mean() + scores @ (left[:, kept].T @ (target - target.mean()) / sizes[kept])
+    if np.abs(found[:count] - target).max() > _EXACT * np.ptp(target) + 1e-12 * abs(target[0]):
+        return None
+    if not np.allclose(scores[count:] @ right[kept], design[count:], rtol=1e-6, atol=1e-6):
+        return None  # the new rows vary in a direction in which the fitted ones do not
+    # A line goes through any two points, so a few distinct rows cannot show that a map is linear.
+    blend = np.round(scores @ np.sqrt(np.arange(2, 2 + kept.sum())), 9)
+    known = np.unique(blend[:count])
+    if len(known) > kept.sum() + 2 or np.isin(blend[count:], known).all():
+        return found
+    straight = (_is_linear(design[:, 0], column) for table in raw for column in table.T)
+    return found if any(straight) else None
+
+
+def _is_linear(first: np.ndarray, second: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(abs(np.corrcoef(first, second)[0, 1]) > 1 - 1e-14)
+
+
+def _substituted(outputs: Sequence[Node], changes: dict[Node, Node]) -> list[Node]:
+    pending, seen = list(outputs), set(outputs)
+    while pending:
+        if (node := pending.pop()) not in changes:
+            pending += set(node.inputs) - seen
+            seen.update(node.inputs)
+    for node in sorted(seen - changes.keys(), key=lambda node: node.serial):
+        if any(operand in changes for operand in node.inputs):
+            inputs = tuple(changes.get(operand, operand) for operand in node.inputs)
+            changes[node] = Node(
+                node.shape, node.dtype, node.op, inputs, node.params, node.constant
+            )
+    return [changes.get(node, node) for node in outputs]

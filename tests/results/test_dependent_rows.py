@@ -1,0 +1,177 @@
+"""Predictions from programs in which a row's distribution reads the other rows."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import sample
+from numpyro.contrib.control_flow import scan
+from scipy import stats
+
+import bayeslearn as bl
+from tests.monte_carlo import assert_moments
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(2, 6, 12)
+Y = X + RNG.normal(size=12)
+NEW = np.array([9.0, 1.0, 4.0])
+slow = pytest.mark.slow
+
+
+def line(column, y):
+    mean = numpyro.deterministic("mean", sample("slope", dist.Normal(0, 1)) * column)
+    sample("y", dist.Normal(mean, 1), obs=y)
+
+
+def fitted(program, **data):
+    return bl.fit(program, data or {"x": X, "y": Y}, seed=0)
+
+
+def assert_line(fit, new, column):
+    prediction = fit.predict(new)
+    expected = fit.draws["slope"][..., None] * column
+    np.testing.assert_allclose(prediction.deterministic["mean"], expected, atol=1e-7)
+    np.testing.assert_allclose(prediction.mean, expected.mean(axis=(0, 1)), atol=1e-7)
+    assert_moments(prediction.draws - expected, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "coded",
+    [
+        lambda x, of: (x - of.mean()) / of.std(ddof=1),
+        lambda x, of: x - of[0],
+        lambda x, of: x - of[-1],
+        lambda x, of: x / of.max(),
+        lambda x, of: (x - np.median(of)) ** 2,
+        lambda x, of: stats.zmap(x, of),
+        lambda x, of: np.log(x / of.mean()),
+        lambda x, of: jnp.tanh((x - jnp.mean(of)) / jnp.std(of)),
+    ],
+)
+def test_new_rows_are_put_on_the_fitted_scale(coded):
+    fit = fitted(lambda x, y: line(coded(x, x), y))
+    with jax.enable_x64(True):
+        column = np.asarray(coded(NEW, X))
+    assert_line(fit, {"x": NEW}, column)
+
+
+@pytest.mark.parametrize("new", [NEW[:1], np.full(3, 5.0), X[::-1] + 1, X])
+def test_any_number_of_new_rows_may_be_standardised(new):
+    def program(x, y):
+        with np.errstate(invalid="ignore"):
+            line(stats.zmap(x, x) if len(x) > 3 else (x - x.mean()) / x.std(), y)
+
+    assert_line(fitted(program), {"x": new}, stats.zmap(new, X))
+
+
+def test_a_table_argument_is_centred_as_it_was():
+    fit = fitted(lambda t, y: line((t - t.mean()).x.to_numpy(), y), t=pd.DataFrame({"x": X}), y=Y)
+    assert_line(fit, {"t": pd.DataFrame({"x": NEW})}, NEW - X.mean())
+
+
+def test_two_values_do_not_pass_for_a_straight_line():
+    x = np.arange(12) % 2 * 1.0
+    assert_line(fitted(lambda x, y: line(x - x.mean(), y), x=x, y=Y), {"x": NEW}, NEW - 0.5)
+    with pytest.raises(bl.DataError, match="other rows"):
+        fitted(lambda x, y: line(np.exp(x / x.max()), y), x=x, y=Y).predict({"x": NEW})
+
+
+@pytest.mark.parametrize(
+    "code", [lambda g: pd.factorize(g), lambda g: np.unique(g, return_inverse=True)[::-1]]
+)
+def test_labels_keep_their_fitted_codes(code):
+    def program(g, y):
+        codes, levels = code(g)
+        sample("y", dist.Normal(sample("a", dist.Normal().expand([len(levels)]))[codes]), obs=y)
+
+    g = np.array(list("bca") * 4)
+    fit = fitted(program, g=g, y=Y)
+    means = dict(zip(code(g)[1], fit.draws["a"].mean(axis=(0, 1)), strict=True))
+    for new in ("acb", "c"):
+        np.testing.assert_allclose(fit.predict({"g": list(new)}).mean, [means[x] for x in new])
+    with pytest.raises(bl.DataError, match="has not seen"):
+        fit.predict({"g": ["d"]})
+
+
+def test_the_scale_and_the_statistics_of_the_response_are_held_too():
+    def program(x, y):
+        level = sample("level", dist.Normal(y.mean(), 1))
+        numpyro.deterministic("at_zero", level - x.mean())
+        numpyro.deterministic("running", level * jnp.cumsum(x))
+        sample("y", dist.Normal(level, y.std() * x / x.max()), obs=y)
+
+    fit = fitted(program)
+    prediction, scale = fit.predict({"x": NEW}), Y.std() * NEW / X.max()
+    assert_moments(prediction.draws - fit.draws["level"][..., None], 0, scale)
+    np.testing.assert_allclose(prediction.deterministic["at_zero"], fit.draws["at_zero"])
+    with pytest.raises(KeyError, match="other rows"):
+        prediction.deterministic["running"]
+    assert_moments(fit.prior_predictive({"x": NEW}).draws, Y.mean(), np.hypot(1, scale))
+
+
+def autoregression(x, y):
+    slope = sample("slope", dist.Normal())
+
+    def step(last, row):
+        return sample("y", dist.Normal(slope * row[0] + last / 2), obs=row[1]), None
+
+    scan(step, 0.0, (x, y))
+
+
+def centred_predictor(x, y):
+    mean = jnp.exp(sample("slope", dist.Normal(0, 0.1)) * x)
+    sample("y", dist.Normal(mean - mean.mean()), obs=y)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, y: line(np.cumsum(x), y),
+        lambda x, y: line(np.cumsum(x[::-1])[::-1], y),
+        lambda x, y: line(np.diff(x, prepend=0), y),
+        lambda x, y: line(stats.rankdata(x), y),
+        lambda x, y: line(np.sort(x), y),
+        lambda x, y: line(x + np.arange(len(x)), y),
+        lambda x, y: line(x[1:] - y[:-1], y[1:]),
+        lambda x, y: sample("y", dist.Normal(sample("m", dist.Normal()), np.cumsum(x)), obs=y),
+        pytest.param(autoregression, marks=slow),
+        pytest.param(centred_predictor, marks=slow),
+    ],
+)
+def test_other_dependence_is_refused(program):
+    fit = fitted(program)
+    for new in (NEW + 6, X + 6):
+        with pytest.raises(bl.DataError, match="other rows"):
+            fit.predict({"x": new, "y": new})
+
+
+def test_a_row_count_in_the_program_allows_as_many_new_rows():
+    def program(x, y, centre):
+        slope = sample("slope", dist.Normal(0, 1))
+        with numpyro.plate("row", 12):
+            mean = numpyro.deterministic("mean", slope * (x - centre * x.mean()))
+            sample("y", dist.Normal(mean), obs=y)
+
+    assert_line(fitted(program, x=X, y=Y, centre=0.0), {"x": X + 1}, X + 1)
+    with pytest.raises((bl.DataError, bl.ModelError)):
+        fitted(program, x=X, y=Y, centre=1.0).predict({"x": X + 1})
+
+
+@slow
+def test_a_mean_that_is_drawn_with_a_label_is_held():
+    def program(x, y):
+        slope = sample("slope", dist.Normal(0, 1))
+        with numpyro.plate("row", len(x)):
+            active = sample("active", dist.Bernoulli(0.25))
+            sample("y", dist.Normal(active * slope * (x - x.mean()), 0.5), obs=y)
+
+    fit = fitted(program, x=X, y=X - X.mean())
+    prediction, given = fit.predict({"x": NEW}), fit.draws["slope"][..., None] * (NEW - X.mean())
+    assert_moments(
+        prediction.draws - given / 4, 0, np.sqrt(0.25 + 3 / 16 * np.mean(given**2, (0, 1)))
+    )
+    with pytest.raises(bl.ModelError, match="no interval"):
+        prediction.interval(of="mean")
