@@ -13,6 +13,7 @@ import numpy as np
 from bayeslearn.errors import require_count
 from bayeslearn.montecarlo.conventions import Result, announced
 from bayeslearn.montecarlo.noisy import Gradient, Noisy, Objective
+from bayeslearn.montecarlo.tails import HEAVY_TAIL, has_heavy_tail
 
 _CURVATURE_DRAWS = 2048
 _SIGNAL = 0.2  # a difference of gradients spans about this many sd of their noise
@@ -194,9 +195,11 @@ def _result(
             "The mean gradient is still clearly not 0, so x has not settled. Check that there is "
             "a minimum or a rising root, or start nearer to it."
         )
-    value = se = None
+    value, se, averaged = None, None, list(moves.T)
     if isinstance(setting, Objective):
         values = setting.values(x, setting.draw(8 * _CURVATURE_DRAWS))
         value, se = float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
+        averaged.append(values)
+    problems += [HEAVY_TAIL] * any(map(has_heavy_tail, averaged))
     x, x_se, path = (np.reshape(a, (-1, *setting.shape)) for a in (x, x_se, history))
     return Approximation(x[0], x_se[0], value, se, reason, setting.seed, announced(problems), path)

@@ -1,25 +1,30 @@
 """Place points, and average values at them until a size or a relative error is reached."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
 
 from bayeslearn.errors import ModelError, require_count
 from bayeslearn.montecarlo.conventions import Result, announced, require_choice, tails
-from bayeslearn.montecarlo.distributions import Distribution
+from bayeslearn.montecarlo.distributions import Distribution, standard_normal
+from bayeslearn.montecarlo.importance import Columns, DefensiveMixture, Integrand, Weighted
+from bayeslearn.montecarlo.tails import FEW, HEAVY_TAIL
 from bayeslearn.montecarlo.tally import FEWEST_HITS, Tally
 
-type Columns = Callable[[np.ndarray], np.ndarray]
-"""From draws to the values of f, and beside them the controls less their means."""
-
-_MAX_SIZE = 10**7
+_SIZE, _MAX_SIZE = 100_000, 10**7
 _METHODS = ("crude", "antithetic", "sobol")
 _VALUES_PER_BLOCK = 2**20
 _SCRAMBLES = 32
 _BITS = 30  # of a Sobol point that are scrambled, at a cost that is cubic in their number
-_PILOT = 8192
+_PROBES = 4096
+_SLIGHT_SKEWNESS = 0.01
+_TOO_RARE = (
+    "Rare values matter, and too few came up for a standard error. Use more points, or a proposal "
+    "that favours them."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,6 +47,7 @@ class Estimate(Result):
     history: np.ndarray | None = field(default=None, repr=False)
     degrees_of_freedom: float = field(default=np.inf, repr=False)
     is_proportion: bool = field(default=False, repr=False)
+    skewness: float = field(default=0.0, repr=False)
 
     def __float__(self) -> float:
         return float(self.value)
@@ -52,83 +58,144 @@ class Estimate(Result):
         return self.se / abs(self.value) if self.value else np.inf
 
     def interval(self, prob: float = 0.95) -> np.ndarray:
-        """Student's interval, or for a proportion Clopper and Pearson's, which holds at 0 hits."""
+        """Student's interval, made longer on the side that the values are skewed to.
+
+        A proportion gets Clopper and Pearson's, which holds at 0 hits.
+        """
         ends = tails(prob)
         if not self.is_proportion:
-            return self.value + self.se * special.stdtrit(self.degrees_of_freedom, ends)
+            limits = special.stdtrit(self.degrees_of_freedom, ends)
+            if abs(self.skewness) > _SLIGHT_SKEWNESS:  # the Cornish-Fisher term (Johnson 1978)
+                limits[int(self.skewness > 0)] += self.skewness * (2 * limits[1] ** 2 + 1) / 6
+            return self.value + self.se * limits
         hits = round(self.value * self.size)
         limits = special.betaincinv([hits, hits + 1], self.size - hits + np.array([1, 0]), ends)
         return np.where([hits == 0, hits == self.size], [0.0, 1.0], limits)
 
 
-def weighted(columns: Columns, log_target: Columns, source: Distribution) -> Columns:
-    """The columns times their importance weights. Outside the target, f is not evaluated."""
-
-    def reweighted(draws: np.ndarray) -> np.ndarray:
-        log_densities = log_target(draws)
-        if not len(inside := np.flatnonzero(log_densities != -np.inf)):
-            return np.zeros((len(draws), columns(draws[:1]).shape[1]))
-        values = columns(draws if len(inside) == len(draws) else draws[inside])
-        products = np.zeros((len(draws), values.shape[1]))
-        if len(hits := np.flatnonzero(values.any(axis=1))):  # no other row needs a weight
-            rows, values = inside[hits], values[hits]
-            with np.errstate(all="ignore"):
-                weights = np.exp(log_densities[rows] - source.log_densities(draws[rows]))
-                products[rows] = np.where(values == 0, 0, values * weights[:, None])
-        return products
-
-    return reweighted
-
-
 def average(
-    columns: Columns,
-    source: Distribution,
+    integrand: Integrand,
     method: str,
     size: int | None,
     relative_error: float | None,
     seed: int,
     rng: np.random.Generator,
 ) -> Estimate:
-    """Average blocks of values. A relative error is met by sizing the run from what it has seen."""
+    """Average the values at the source's points, or if those miss a part, at a wider mixture's."""
     require_choice("method", method, _METHODS)
     if size is None:
-        size = 100_000 if relative_error is None else _MAX_SIZE
+        size = _SIZE if relative_error is None else _MAX_SIZE
     require_count("size", size, 2 * _SCRAMBLES if method == "sobol" else 4)
     if relative_error is not None and not 0 < relative_error < np.inf:
         raise ModelError(f"relative_error must be a positive number, not {relative_error!r}.")
-    points, tally = _Points(source, method, rng), Tally(_SCRAMBLES if method == "sobol" else 1)
-    goal = size if relative_error is None else min(size, _PILOT)
-    problems: list[str] = []
-    while True:
-        for blocks in points.up_to(goal):
-            tally.add([_finite(columns, draws) for draws in blocks])
-        value, se, freedom = tally.estimate()
-        if relative_error is None:
-            reason = "size was reached"
-            break
-        shortfall = se / abs(value) / relative_error if value else np.inf
-        # Values that have hardly varied yet say nothing of their variance.
-        is_varied = tally.departures >= (FEWEST_HITS if goal < size else 1)
-        if shortfall <= 1 and tally.hits >= FEWEST_HITS and is_varied:
-            reason = "relative_error was met"
-            break
-        if goal >= size:
-            reason = "size was reached"
-            problems = [f"{points.count:,} points did not reach the relative error asked for."]
-            break
-        growth = (
-            2
-            if method == "sobol" or not is_varied
-            else np.clip(1.1 * min(shortfall, 4) ** 2, 1.25, 8)
+    plan = _Plan(method, size, relative_error, seed, rng)
+    mixture, probes = DefensiveMixture(integrand, rng), list[Weighted]()
+    for result, tally in plan.stages(integrand.values, integrand.source):
+        if mixture.reaches_further and not tally.scarcity():
+            probes = probes or _probes(mixture, tally, size, rng)
+            if any(map(tally.misses, probes)):
+                result = _defensive(plan, mixture, result)
+                break
+    announced(result.problems)
+    return result
+
+
+@dataclass(frozen=True)
+class _Plan:
+    method: str
+    size: int
+    relative_error: float | None
+    seed: int
+    rng: np.random.Generator
+
+    def stages(self, columns: Columns, source: Distribution) -> Iterator[tuple[Estimate, Tally]]:
+        """The estimate so far, until the size or the relative error is reached.
+
+        A relative error never ends a run before the default size, since a shorter one is the
+        likelier to look precise the more it has missed.
+        """
+        points = _Points(source, self.method, self.rng)
+        tally = Tally(_SCRAMBLES if self.method == "sobol" else 1)
+        goal = self.size if self.relative_error is None else min(self.size, _SIZE)
+        while True:
+            for blocks in points.up_to(goal):
+                tally.add([_finite(columns, draws) for draws in blocks])
+            result = self._result(tally, points.count)
+            if self.relative_error is None:
+                break
+            shortfall = result.relative_error / self.relative_error
+            # Values that have hardly varied yet say nothing of their variance.
+            is_varied = tally.departures >= (FEWEST_HITS if goal < self.size else 1)
+            if shortfall <= 1 and tally.hits >= FEWEST_HITS and is_varied:
+                result = replace(result, reason="relative_error was met")
+                break
+            if goal >= self.size:
+                unmet = f"{points.count:,} points did not reach the relative error asked for."
+                result = replace(result, problems=(unmet, *result.problems))
+                break
+            yield result, tally
+            growth = np.clip(1.1 * min(shortfall, 4) ** 2, 1.25, 8)
+            growth = 2 if self.method == "sobol" or not is_varied else growth
+            goal = min(int(growth * points.count), self.size)
+        yield result, tally
+
+    def _result(self, tally: Tally, count: int) -> Estimate:
+        value, se, freedom, skewness = tally.estimate()
+        is_proportion = self.method == "crude" and tally.is_binary
+        if not tally.departures and not is_proportion:
+            se = np.inf  # a value that has not come up may be of any size
+        return Estimate(
+            value,
+            se,
+            count,
+            self.method,
+            "size was reached",
+            self.seed,
+            problems=tuple(tally.scarcity() or [HEAVY_TAIL] * tally.has_heavy_tail()),
+            degrees_of_freedom=freedom,
+            is_proportion=is_proportion,
+            skewness=skewness,
         )
-        goal = min(int(growth * points.count), size)
-    is_proportion = method == "crude" and tally.is_binary
-    if not tally.departures and not is_proportion:
-        se = np.inf  # a value that has not come up may be of any size
-    found = announced([*problems, *tally.problems()])
-    return Estimate(
-        value, se, points.count, method, reason, seed, found, None, freedom, is_proportion
-    )
+
+
+def _probes(
+    mixture: DefensiveMixture, tally: Tally, size: int, rng: np.random.Generator
+) -> list[Weighted]:
+    """Two rounds of points, each of which aims the mixture at what lies beyond the tally's."""
+    count = min(_PROBES // 2, 1 + size // 8, 1 + _VALUES_PER_BLOCK // mixture.dimension)
+    rounds: list[Weighted] = []
+    with suppress(ArithmeticError, LookupError, ValueError):  # f may serve only likely draws
+        for _ in range(2):
+            rounds.append(probes := mixture(rng.standard_normal((count, mixture.dimension))))
+            mixture.aim(probes, tally.excess(probes))
+    return rounds
+
+
+def _defensive(plan: _Plan, mixture: DefensiveMixture, plain: Estimate) -> Estimate:
+    """A fresh run. It weights only departures from the plain value, so a constant adds no noise."""
+    centre, outermost = plain.value, 0.0
+
+    def columns(normals: np.ndarray) -> np.ndarray:
+        nonlocal outermost
+        values = (points := mixture(normals)).values
+        with np.errstate(invalid="ignore"):
+            values[:, 0] -= centre * points.masses
+        is_finite = np.isfinite(values).all(axis=1)
+        outermost += np.abs(values[points.is_outermost, 0]).sum() if is_finite.all() else np.inf
+        values[~is_finite] = 0
+        values[:, 0] += centre
+        return values
+
+    for result, tally in plan.stages(columns, standard_normal(mixture.dimension)):
+        # While the furthest points that can be drawn still matter, those beyond them do too.
+        if outermost > result.size * tally.precision():
+            result = replace(result, problems=(HEAVY_TAIL,))
+            break
+    # A heavy tail that widening has not tamed, as from a pole inside a box, gets no second chance.
+    fewest, problem = (FEW, HEAVY_TAIL) if HEAVY_TAIL in plain.problems else (3, _TOO_RARE)
+    if not result.problems and tally.is_ruled_by(min(fewest, result.size // 200)):
+        result = replace(result, problems=(problem,))
+    return replace(result, method=f"{plan.method}, defensive")
 
 
 class _Points:

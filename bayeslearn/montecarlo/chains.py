@@ -12,6 +12,7 @@ from bayeslearn.errors import DataError, ModelError, require_count
 from bayeslearn.montecarlo.averaging import Estimate
 from bayeslearn.montecarlo.conventions import Result, announced, in_order, labels_of, numbers
 from bayeslearn.montecarlo.stationary import TOO_WEAKLY_JOINED, stationary_law
+from bayeslearn.montecarlo.tails import skewness_of_mean
 from bayeslearn.montecarlo.transitions import Matrix, as_sparse, normalised, row_sums, weights
 from bayeslearn.runtime.seeds import seeded
 
@@ -215,15 +216,37 @@ class MarkovChain:
         residuals = cycles.rewards - value * cycles.lengths
         se = residuals.std(ddof=1) / cycles.lengths.mean() / np.sqrt(size)
         # Cycles that are rare but long or rich may not have come up. The stationary law knows.
-        law, start = self._stationary, options.get("start")
-        gaps = [cycles.lengths * (law.max() if start is None else law[start]) - 1]
-        if options.get("discount", 1) == 1:
-            rewards = self._per_state("reward", reward)
-            exact = law @ rewards * cycles.lengths
-            gaps.append((cycles.rewards - exact) / (law @ np.abs(rewards) or 1))
-        is_off = any(abs(gap.mean()) > 5 * gap.std() / np.sqrt(size) + 1e-6 for gap in gaps)
-        problems = announced([_MISSED_CYCLES] * is_off)
-        return Estimate(value, se, size, "regenerative", "size was reached", cycles.seed, problems)
+        law, rewards = self._stationary, self._per_state("reward", reward)
+        start = self._regeneration(options.get("start"), size)
+        if (discount := options.get("discount", 1)) == 1:
+            exact = law @ rewards
+        else:
+            exact = law[start] * self._discounted_visits(start, discount) @ rewards
+        gaps = cycles.lengths * law[start] - 1
+        is_off = bool(
+            abs(gaps.mean()) > 5 * gaps.std() / np.sqrt(size) + 1e-6
+            or abs(value - exact) > 5 * se + 1e-6 * (law @ np.abs(rewards))
+        )
+        return Estimate(
+            value,
+            se,
+            size,
+            "regenerative",
+            "size was reached",
+            cycles.seed,
+            problems=announced([_MISSED_CYCLES] * is_off),
+            degrees_of_freedom=size - 1,
+            skewness=skewness_of_mean(residuals),
+        )
+
+    def _discounted_visits(self, start: int, discount: float) -> np.ndarray:
+        """The mean visits to each state in a cycle, of which the k-th counts `discount ** k`."""
+        away, visits, flows = self._law(start), np.zeros(self.size), self._matrix.T
+        while away.sum() > 1e-16:
+            visits += away
+            away = discount * (flows @ away)
+            away[start] = 0
+        return visits
 
     @cached_property
     def _walker(self) -> "Walker":

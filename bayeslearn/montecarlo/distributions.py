@@ -1,7 +1,7 @@
 """One view of the distributions that users have: SciPy's, NumPyro's and their own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,14 @@ from bayeslearn.montecarlo.conventions import numbers
 from bayeslearn.montecarlo.functions import Batched, user_code
 
 _WIDTH = 1024
+# SciPy finds the quantiles of many other families by a search, which far out may never end.
+_CLOSED_FORM_QUANTILES = frozenset(
+    """arcsine bernoulli beta betaprime binom burr burr12 cauchy chi chi2 erlang expon exponweib f
+    fisk gamma genextreme gengamma genpareto geom gompertz gumbel_l gumbel_r halfcauchy halfnorm
+    invgamma invweibull laplace levy loggamma logistic lognorm loguniform lomax maxwell nbinom norm
+    normal pareto poisson powerlaw randint rayleigh standardnormal t triang truncexpon truncnorm
+    uniform weibull_max weibull_min""".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -24,11 +32,13 @@ class Distribution:
         log_density: The normalised log density of each row. Proposals and their targets need it.
         from_normal: Turns rows of independent standard normals, shaped like the draws, into draws.
             Antithetic pairs, Sobol points and rare events need it.
+        has_far_quantiles: Whether `from_normal` may be called 8 sd out, to probe the tails.
     """
 
     draw: Callable[[np.random.Generator, int], Any]
     log_density: Callable[[np.ndarray], Any] | None = None
     from_normal: Callable[[np.ndarray], Any] | None = None
+    has_far_quantiles: bool = field(default=True, kw_only=True)
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         with user_code():
@@ -62,19 +72,59 @@ class Distribution:
     def from_uniform(self, uniforms: np.ndarray) -> np.ndarray:
         return self.transform(special.ndtri(uniforms))
 
+    def can_widen(self) -> bool:
+        """Whether its tails can be drawn at will. NumPyro's show that only by being asked."""
+        if self.from_normal is None or not self.has_far_quantiles:
+            return False
+        try:
+            self.transform(np.zeros((2, *self.example().shape)))
+        except ModelError:
+            return False
+        return True
+
 
 class Box(Distribution):
     """Uniform between two corners. Sobol points reach it without a detour through normals."""
 
     def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
         self._low, self._span = low, high - low
+        self._inside = np.nextafter(low, high), np.nextafter(high, low)  # f may be infinite on them
         super().__init__(
             lambda rng, size: self.from_uniform(rng.random((size, *low.shape))),
-            from_normal=lambda normals: self.from_uniform(special.ndtr(normals)),
+            from_normal=lambda normals: self.from_uniform(special.ndtr(normals)).clip(
+                *self._inside
+            ),
         )
 
     def from_uniform(self, uniforms: np.ndarray) -> np.ndarray:
         return self._low + self._span * uniforms
+
+
+def standard_normal(dimension: int) -> Distribution:
+    return _normal(np.zeros(dimension))
+
+
+def throughout(low: np.ndarray, high: np.ndarray) -> Distribution:
+    """All over a box. Along an infinite side its draws lie at distances of many sizes."""
+    sides = [np.isfinite(high - low), np.isfinite(low), np.isfinite(high)]
+
+    def from_normal(z: np.ndarray) -> np.ndarray:
+        places = [low + (high - low) * special.ndtr(z), low + np.exp(3 * z), high - np.exp(3 * z)]
+        inside = np.nextafter(low, high), np.nextafter(high, low)
+        return np.select(sides, places, np.sinh(3 * z)).clip(*inside)
+
+    def log_density(x: np.ndarray) -> np.ndarray:
+        slopes = np.select(sides[1:], [x - low, high - x], np.hypot(1, x))
+        z = np.where(sides[1] | sides[2], np.log(slopes), np.arcsinh(x)) / 3
+        unbounded = -(z**2) / 2 - np.log(3 * np.sqrt(2 * np.pi) * slopes)
+        logs = np.where(sides[0], -np.log(high - low), unbounded)
+        return np.where((low < x) & (x < high), logs, -np.inf)
+
+    return Distribution(
+        lambda rng, size: from_normal(rng.standard_normal((size, *low.shape))),
+        log_density,
+        from_normal,
+    )
 
 
 def as_distribution(given: Any) -> Distribution:
@@ -122,6 +172,7 @@ def _independent(parts: Sequence[Distribution]) -> Distribution:
         lambda rng, size: np.stack([part.sample(rng, size) for part in parts], axis=1),
         lambda draws: sum(part.log_densities(column) for part, column in pairs(draws)),
         lambda normals: np.stack([part.transform(column) for part, column in pairs(normals)], 1),
+        has_far_quantiles=all(part.from_normal and part.has_far_quantiles for part in parts),
     )
 
 
@@ -146,7 +197,13 @@ def _from_scipy(given: Any) -> Distribution:
         values = np.where(normals < 0, lower(tail), upper(tail))
         return values.astype(int) if discrete and np.all(values % 1 == 0) else values
 
-    return Distribution(draw, given.logpmf if discrete else given.logpdf, from_normal)
+    family = getattr(given, "dist", given).name if classic else type(given).__name__.lower()
+    return Distribution(
+        draw,
+        given.logpmf if discrete else given.logpdf,
+        from_normal,
+        has_far_quantiles=family in _CLOSED_FORM_QUANTILES,
+    )
 
 
 def _normal(loc: Any = 0, scale: Any = 1) -> Distribution:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.montecarlo.averaging import Columns, Estimate, average, weighted
+from bayeslearn.montecarlo.averaging import Estimate, average
 from bayeslearn.montecarlo.conventions import box, numbers
-from bayeslearn.montecarlo.distributions import Box, Distribution, as_distribution
+from bayeslearn.montecarlo.distributions import Box, Distribution, as_distribution, throughout
 from bayeslearn.montecarlo.functions import Batched
+from bayeslearn.montecarlo.importance import Columns, Integrand
 from bayeslearn.runtime.seeds import seeded
 
 WIDTH = 2048
@@ -38,17 +39,20 @@ def estimate(
         proposal: Draw from this instead and reweight, which is importance sampling.
         size: Evaluations of `f`: 100,000 by default. With `relative_error`, the most to make,
             ten million by default. Sobol points round it up to a power of two.
-        relative_error: Run until se / |value| is at most this.
+        relative_error: Run until se / |value| is at most this, and for at least 100,000 points.
+
+    Up to 4,096 more evaluations probe the tails. If they show that the run missed a part that
+    matters, it is made again with a defensive mixture, and `.method` says so.
     """
     seed, rng = seeded(seed)
     target = as_distribution(distribution)
     columns = _columns(f, control, control_mean, target.example())
     if proposal is None:
-        return average(columns, target, method, size, relative_error, seed, rng)
+        return average(Integrand(columns, target), method, size, relative_error, seed, rng)
     source = as_distribution(proposal)
     _require_cover(columns, target.sample(rng, _PROBES), source)
-    columns = weighted(columns, target.log_densities, source)
-    return average(columns, source, method, size, relative_error, seed, rng)
+    integrand = Integrand(columns, source, target.log_densities, cover=target)
+    return average(integrand, method, size, relative_error, seed, rng)
 
 
 def integrate(
@@ -75,23 +79,22 @@ def integrate(
             )
         uniform, volume = Box(low, high), np.prod(high - low)
         heights = _columns(f, None, None, uniform.example())
-        method = method or "sobol"
-        return average(
-            lambda draws: volume * heights(draws), uniform, method, size, relative_error, seed, rng
-        )
+        integrand = Integrand(lambda draws: volume * heights(draws), uniform)
+        return average(integrand, method or "sobol", size, relative_error, seed, rng)
     source = as_distribution(proposal)
 
     def log_indicator(draws: np.ndarray) -> np.ndarray:
         inside = ((low <= draws) & (draws <= high)).reshape(len(draws), -1).all(axis=1)
         return np.where(inside, 0.0, -np.inf)
 
-    columns = _columns(f, None, None, example := source.example())
+    columns, cover = _columns(f, None, None, example := source.example()), None
     if bounds is not None:
         if low.size not in (1, example.size):
             raise ModelError(f"There are {low.size} bounds for draws of shape {example.shape}.")
-        _require_cover(columns, _throughout(low, high, example.shape, rng), source)
-    columns = weighted(columns, log_indicator, source)
-    return average(columns, source, method or "crude", size, relative_error, seed, rng)
+        cover = throughout(*(np.resize(limit, example.shape) for limit in (low, high)))
+        _require_cover(columns, cover.sample(rng, _PROBES), source)
+    integrand = Integrand(columns, source, log_indicator, cover)
+    return average(integrand, method or "crude", size, relative_error, seed, rng)
 
 
 def _columns(f: Any, control: Any, control_mean: Any, example: np.ndarray) -> Columns:
@@ -112,17 +115,6 @@ def _columns(f: Any, control: Any, control_mean: Any, example: np.ndarray) -> Co
         return np.column_stack([batched.scalars(draws, width=WIDTH), found - means.ravel()])
 
     return columns
-
-
-def _throughout(
-    low: np.ndarray, high: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
-) -> np.ndarray:
-    """Points all over a box. Along an infinite side they lie at distances of many sizes."""
-    shares = rng.random((_PROBES, *shape))
-    reach = rng.standard_cauchy(shares.shape) * 10 ** rng.uniform(-2, 2, shares.shape)
-    with np.errstate(invalid="ignore"):
-        places = [low + shares * (high - low), low + np.abs(reach), high - np.abs(reach)]
-        return np.select([np.isfinite(place) for place in places], places, reach)
 
 
 def _require_cover(columns: Columns, draws: np.ndarray, source: Distribution) -> None:

@@ -13,11 +13,12 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.errors import ModelError, require_count
-from bayeslearn.montecarlo.averaging import Estimate, average, weighted
+from bayeslearn.montecarlo.averaging import Estimate, average
 from bayeslearn.montecarlo.conventions import numbers
-from bayeslearn.montecarlo.distributions import Distribution, as_distribution
+from bayeslearn.montecarlo.distributions import Distribution, as_distribution, standard_normal
 from bayeslearn.montecarlo.estimation import WIDTH
 from bayeslearn.montecarlo.functions import Batched
+from bayeslearn.montecarlo.importance import Integrand
 from bayeslearn.montecarlo.tilting import first_mixture
 from bayeslearn.runtime.seeds import seeded
 from bayeslearn.samplers.weights import flattening
@@ -69,13 +70,15 @@ def rare_event(
             log_weights = -mixture.log_density(hits)
             power = flattening(log_weights, len(hits) / 3)
             mixture = mixture.refitted(hits, special.softmax(power * log_weights) + 1e-100)
-    proposal = Distribution(mixture.draw, mixture.log_density)
-    columns = weighted(
+    # The mixture's density is relative to the standard normal's, which is therefore 1.
+    target = replace(standard_normal(example.size), log_density=lambda z: np.zeros(len(z)))
+    integrand = Integrand(
         lambda normals: 1.0 * (scores(normals) >= threshold)[:, None],
-        lambda normals: np.zeros(len(normals)),
-        proposal,
+        Distribution(mixture.draw, mixture.log_density),
+        target.log_densities,
+        cover=target,
     )
-    result = average(columns, proposal, "crude", size, relative_error, seed, rng)
+    result = average(integrand, "crude", size, relative_error, seed, rng)
     return replace(result, method="cross_entropy", history=np.array(levels))
 
 

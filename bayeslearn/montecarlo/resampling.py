@@ -18,16 +18,19 @@ from bayeslearn.montecarlo.conventions import (
     tails,
 )
 from bayeslearn.montecarlo.functions import Batched, agree, user_code, vectorized
+from bayeslearn.montecarlo.tails import effective_count, has_heavy_tail
 from bayeslearn.runtime.seeds import seeded
 
 type Rows = Sequence[np.ndarray]
 """For each sample, row numbers shaped (resample, row)."""
 
-_INTERVALS = ("bca", "percentile", "normal")
+_INTERVALS = ("expanded", "bca", "percentile", "normal")
 _VALUES_PER_BLOCK = 2**16  # stays in the cache
 _JACKKNIFE_GROUPS = 1000
 _MOST_UNDEFINED = 0.05
+_TIES = 0.025  # of the replicates, at either end of their range
 _TRIAL_RESAMPLES = 8
+_FEWEST_ROWS = 10  # for the replicates to show anything of the tails
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,6 +42,8 @@ class Bootstrap(Result):
         mse: The mean squared distance of the replicates from `value`.
         replicates: The statistic of each resample, one a row.
         acceleration: BCa's correction for skewness, from the jackknife.
+        degrees_of_freedom: How well `se` is itself known. Heavy tails leave fewer than the rows.
+        rows: The length of the shortest sample.
     """
 
     value: Any
@@ -49,32 +54,48 @@ class Bootstrap(Result):
     problems: tuple[str, ...]
     replicates: np.ndarray = field(repr=False)
     acceleration: Any = field(repr=False)
+    degrees_of_freedom: Any = field(repr=False)
+    rows: int = field(repr=False)
 
-    def interval(self, prob: float = 0.95, method: str = "bca") -> np.ndarray:
-        """The lower and upper limits, on the first axis: "bca", "percentile" or "normal"."""
+    def interval(self, prob: float = 0.95, method: str = "expanded") -> np.ndarray:
+        """The lower and upper limits, on the first axis.
+
+        `method` is "bca", "percentile", "normal" or "expanded". That is BCa at the wider levels
+        of Student's interval (Hesterberg 2015), since a small sample's own spread is in doubt.
+        """
         require_choice("method", method, _INTERVALS)
         ends = tails(prob).reshape(2, *[1] * np.ndim(self.value))
         if method == "normal":
             return self.value + self.se * special.ndtri(ends)
+        if method == "percentile":
+            return self._quantiles(ends)
         if method == "bca":
-            ends = self._corrected(ends)
+            return self._quantiles(self._corrected(special.ndtri(ends)))
+        student = special.stdtrit(self.degrees_of_freedom, ends) / np.sqrt(1 - 1 / self.rows)
+        limits = self._quantiles(self._corrected(student))
+        if self.rows < _FEWEST_ROWS:  # even the whole range of the replicates may be too short
+            both = np.concatenate([limits, self.value + self.se * student])
+            return np.stack([both.min(axis=0), both.max(axis=0)])
+        return limits
+
+    def _quantiles(self, levels: np.ndarray) -> np.ndarray:
         ordered = np.sort(self.replicates, axis=0)
-        ranks = np.broadcast_to(ends * (len(ordered) - 1), (2, *np.shape(self.value)))
+        ranks = np.broadcast_to(levels * (len(ordered) - 1), (2, *np.shape(self.value)))
         below, above = (
             np.take_along_axis(ordered, rounded(ranks).astype(int), axis=0)
             for rounded in (np.floor, np.ceil)
         )
         return below + (above - below) * (ranks % 1)
 
-    def _corrected(self, ends: np.ndarray) -> np.ndarray:
-        """Efron's (1987) levels, with a tie counted as half below."""
+    def _corrected(self, normals: np.ndarray) -> np.ndarray:
+        """Efron's (1987) levels for these normal quantiles, with a tie counted as half below."""
         share = np.mean(np.sign(self.value - self.replicates) + 1, axis=0) / 2
         if np.any((share == 0) | (share == 1) | np.isnan(self.acceleration)):
             raise DataError(
                 "BCa is undefined: every replicate lies on one side of the value, or the "
                 "statistic fails when a row is left out. Use method='percentile' or 'normal'."
             )
-        shifted = special.ndtri(share) + special.ndtri(ends)
+        shifted = special.ndtri(share) + normals
         stretch = np.maximum(1 - self.acceleration * shifted, 1e-12)
         return special.ndtr(special.ndtri(share) + shifted / stretch)
 
@@ -115,17 +136,27 @@ def bootstrap(
         )
     replicates, problems = _defined(replicates)
     errors = replicates - value
-    varies = np.abs(errors).max(axis=0) > 1e-12 * np.abs(value)
-    if np.any(varies & (np.mean(errors == 0, axis=0) > 0.6)):
-        problems.append(
-            "Most resamples give exactly the data's value, as for a maximum or heavily tied "
-            "data. The bootstrap understates the error of such a statistic."
-        )
-    acceleration = _acceleration(evaluate, lengths, block, rng)
+    influences = _influences(evaluate, lengths, block, rng)
+    pooled = np.concatenate(influences)
+    problems += _doubts(value, errors, pooled, samples)
+    squares = pooled**2
+    acceleration = np.sum(pooled**3, axis=0) / 6 / np.maximum(squares.sum(axis=0), 1) ** 1.5
+    freedom = _degrees_of_freedom(influences)
     unit = np.maximum(np.abs(errors).max(axis=0), 1e-300)  # so that tiny squares do not vanish
     se = unit * (errors / unit).std(axis=0, ddof=1)
     bias, mse = errors.mean(axis=0), np.mean(errors**2, axis=0)
-    return Bootstrap(value, se, bias, mse, seed, announced(problems), replicates, acceleration)
+    return Bootstrap(
+        value,
+        se,
+        bias,
+        mse,
+        seed,
+        announced(problems),
+        replicates,
+        acceleration,
+        freedom,
+        min(lengths),
+    )
 
 
 class _Statistic:
@@ -277,10 +308,10 @@ def _defined(replicates: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return replicates[defined], [] if defined.all() else [f"{report}, which were left out."]
 
 
-def _acceleration(
+def _influences(
     evaluate: _Statistic, lengths: Sequence[int], block: int, rng: np.random.Generator
-) -> Any:
-    """A sixth of the skewness of the jackknife's influence values.
+) -> list[np.ndarray]:
+    """The jackknife's influence values for each sample, scaled so that the largest is 1.
 
     A long sample leaves out random groups of rows, which gives the same skewness for less work.
     """
@@ -296,6 +327,57 @@ def _acceleration(
         left_out = np.concatenate(values)
         with np.errstate(invalid="ignore"):
             influences.append((left_out.mean(axis=0) - left_out) * (1 - group / length))
-    pooled = np.concatenate(influences)
-    pooled = pooled / np.maximum(np.abs(pooled).max(axis=0), 1e-300)
-    return np.sum(pooled**3, axis=0) / 6 / np.maximum(np.sum(pooled**2, axis=0), 1) ** 1.5
+    unit = np.maximum(np.abs(np.concatenate(influences)).max(axis=0), 1e-300)
+    return [each / unit for each in influences]
+
+
+def _degrees_of_freedom(influences: Sequence[np.ndarray]) -> Any:
+    """Satterthwaite's, with each sample's variance as uncertain as its kurtosis makes it."""
+    variances = np.array([np.sum(each**2, axis=0) for each in influences])
+    doubts = [
+        np.maximum(
+            np.sum(each**4, axis=0) - variance**2 / len(each), 2 * variance**2 / (len(each) - 1)
+        )
+        for each, variance in zip(influences, variances, strict=True)
+    ]
+    total = variances.sum(axis=0)
+    return np.where(total > 0, 2 * total**2 / np.maximum(np.sum(doubts, axis=0), 1e-300), np.inf)[
+        ()
+    ]
+
+
+def _doubts(
+    value: Any, errors: np.ndarray, influences: np.ndarray, samples: Sequence[Any]
+) -> list[str]:
+    """The signs that resampling these rows is unlike drawing new ones."""
+    rounding = 1e-12 * np.abs(value)
+    varies = np.abs(errors).max(axis=0) > rounding
+    if np.any(varies & (np.mean(errors == 0, axis=0) > 0.6)):
+        return [
+            "Most resamples give exactly the data's value, as for a maximum or heavily tied "
+            "data. The bootstrap understates the error of such a statistic."
+        ]
+    if min(map(len, samples)) < _FEWEST_ROWS:
+        return []
+    if not varies.any() and all(np.all(rows == rows[:1]) for rows in map(np.asarray, samples)):
+        return ["All the rows are the same, which says nothing of how often others would differ."]
+    ties = [np.mean(side >= side.max(axis=0) - rounding, axis=0) for side in (errors, -errors)]
+    count = effective_count(influences**2)
+    if np.any(
+        varies & (np.maximum(*ties) > _TIES) & (count > 0) & (count < 5) & (len(errors) >= 200)
+    ):
+        return [
+            "The statistic rests on a few rows, as an extreme quantile or a rare count does, and "
+            "the interval is cut short by the range of the data. It needs more rows."
+        ]
+    columns = (
+        column
+        for each in (influences, errors)
+        for column in each.reshape(len(each), -1).T[np.ravel(varies)]
+    )
+    if any(has_heavy_tail(column) for column in columns if np.isfinite(column).all()):
+        return [
+            "The statistic has a heavy tail, so its variance may be infinite, and then the "
+            "bootstrap fails. Medians, trimmed means and logarithms have lighter ones."
+        ]
+    return []

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.samplers.weights import effective_size, pareto_k
+from bayeslearn.montecarlo.importance import Weighted
+from bayeslearn.montecarlo.tails import FEW, has_heavy_tail, skewness_of_mean
 
 FEWEST_HITS = 10
-_HEAVY_TAIL = 0.6
+_EXTREMES = 4  # values at each end, beyond which a run has seen too little
 _GLIMPSE = 1024
 
 
@@ -28,9 +29,13 @@ class Tally:
         self._unit: Any = 0.0  # of each column, so that squares neither overflow nor vanish
         self._groups, self._group_sums = groups, np.zeros((groups, 1))
         self._early: list[np.ndarray] = []
+        self._mix = np.ones(1)  # makes a row's residual from its regression on the controls
+        self._cubes, self._fourths = 0.0, 0.0  # sums of powers of the residuals
+        self._extremes: list[np.ndarray] = []
 
     def add(self, twins: Sequence[np.ndarray]) -> None:
         block = twins[0] if len(twins) == 1 else np.mean(twins, axis=0)
+        self._extremes = [_extremes(np.vstack([*self._extremes, *map(_extremes, twins)]))]
         block = np.asfortranarray(block)  # NumPy reduces across short rows slowly
         values = block[:, 0]
         self.hits += sum(int(np.count_nonzero(twin[:, 0])) for twin in twins)
@@ -52,25 +57,64 @@ class Tally:
         self._products += np.outer(shift, shift) * self._rows * len(block) / total
         self._mean, self._rows = self._mean + (mean - self._mean) * len(block) / total, total
         self._group_sums = self._group_sums + sums
+        slopes = np.linalg.pinv(self._products[1:, 1:], hermitian=True) @ self._products[1:, 0]
+        self._mix = np.append(1.0, -slopes)
+        squares = (residuals := centred @ self._mix) ** 2
+        self._cubes = self._cubes * shrink[0] ** 3 + squares @ residuals
+        self._fourths = self._fourths * shrink[0] ** 4 + squares @ squares
 
-    def estimate(self) -> tuple[float, float, int]:
-        """The mean less its regression on the controls, its se, and the degrees of freedom."""
-        products, unit, groups = self._products, self._unit, self._groups
-        slopes = np.linalg.pinv(products[1:, 1:], hermitian=True) @ products[1:, 0]
-        mix = np.append(1.0, -slopes)
-        value = float(self._mean / unit @ mix * unit[0]) if len(slopes) else float(self._mean[0])
+    def estimate(self) -> tuple[float, float, int, float]:
+        """The mean less its regression on the controls, its se, degrees of freedom and skewness."""
+        unit, groups, mix = self._unit, self._groups, self._mix
+        value = float(self._mean / unit @ mix * unit[0]) if len(mix) > 1 else float(self._mean[0])
         if groups > 1:
             means = self._group_sums * groups / self._rows / unit @ mix
             variance, freedom = means.var(ddof=1) / groups, groups - 1
+            skewness = skewness_of_mean(means)
         elif (freedom := self._rows - len(mix)) >= 1:
-            variance = max(mix @ products @ mix, 0) / freedom / self._rows
+            squares = max(mix @ self._products @ mix, 0)
+            variance = squares / freedom / self._rows
+            skewness = float(np.clip(self._cubes / max(squares**1.5, 1e-300), -1, 1))
         else:
-            raise ModelError(f"{len(slopes)} controls need more points than {self._rows}.")
+            raise ModelError(f"{len(mix) - 1} controls need more points than {self._rows}.")
         # Pairs or scrambles of a function in steps may all agree, yet one more point could differ.
         step = 1.0 if self.is_binary and not self.departures else self._step
-        return value, float(max(unit[0] * np.sqrt(variance), step / self._evaluations)), freedom
+        se = float(max(unit[0] * np.sqrt(variance), step / self._evaluations))
+        return value, se, freedom, skewness
 
-    def problems(self) -> list[str]:
+    def precision(self) -> float:
+        """The standard error, or for a mean that is exact, a size that is negligible beside it."""
+        return max(self.estimate()[1], 1e-9 * self._unit[0], 1e-9 * np.ptp(self._extremes[0][:, 0]))
+
+    def excess(self, probes: Weighted) -> np.ndarray:
+        """How far each probe lies beyond the values seen, weighted and in standard errors."""
+        masses, extremes = probes.masses[:, None], self._extremes[0]
+        low, high = extremes[len(extremes) // 2 - 1 :][:2]
+        with np.errstate(all="ignore"):
+            excess = probes.values - np.clip(probes.values, masses * low, masses * high)
+            excess = np.abs(excess / self._unit @ self._mix) * (self._unit[0] / self.precision())
+        return np.where(np.isfinite(excess), excess, 0)
+
+    def misses(self, probes: Weighted) -> bool:
+        """Whether values beyond those seen would move both the mean and its error.
+
+        Under a heavy tail the error is in doubt, so it is enough that the probes reach further.
+        """
+        excess = self.excess(probes)
+        with np.errstate(all="ignore"):
+            variance = np.mean(np.where(excess > 0, excess**2 / probes.masses, 0))
+        matters = excess.mean() > 0.2 and variance > 0.5 * self._evaluations
+        return bool(matters or (np.mean(excess > 0) > 0.005 and self.has_heavy_tail()))
+
+    def is_ruled_by(self, count: int) -> bool:
+        """Whether the variance comes from fewer than about so many values."""
+        return bool((self._mix @ self._products @ self._mix) ** 2 < count * self._fourths)
+
+    def has_heavy_tail(self) -> bool:
+        return self.is_ruled_by(FEW) and has_heavy_tail(np.concatenate(self._early))
+
+    def scarcity(self) -> list[str]:
+        """The problem, if too few values differ for there to be a standard error."""
         if self.hits < min(FEWEST_HITS, self._rows / 2):
             return [
                 f"Only {self.hits} of {self._rows:,} values were not 0, too few for a standard "
@@ -86,11 +130,6 @@ class Tally:
                 f"Only {self.departures} of {self._rows:,} values were not {self._usual:.6g}, too "
                 "few for a standard error. Use more points, or a proposal."
             ]
-        if _has_heavy_tail(np.concatenate(self._early)):
-            return [
-                "The values have a heavy tail, so their variance, and perhaps their mean, may be "
-                "infinite. The standard error cannot be trusted."
-            ]
         return []
 
 
@@ -100,16 +139,11 @@ def _smallest_step(values: np.ndarray) -> float:
     return float(gaps.min()) if 0 < len(gaps) < len(values) / 2 else 0.0
 
 
-def _has_heavy_tail(values: np.ndarray) -> bool:
-    """From the distances to the median. A long tail must also rule the variance."""
-    middle = len(values) // 2
-    distances = np.abs(values - np.partition(values, middle)[middle])
-    if np.count_nonzero(distances) < 100:
-        return False
-    squares = (distances / distances.max()) ** 2
-    if squares.sum() ** 2 > 20 * (squares @ squares):  # their effective size
-        return False
-    logs = np.log(distances[distances > 0])
-    distinct = np.unique(logs)  # ties would pass for a heavy tail
-    is_long = len(distinct) >= 1000 and pareto_k(distinct) > _HEAVY_TAIL
-    return is_long or effective_size(logs) < 2 * FEWEST_HITS
+def _extremes(block: np.ndarray) -> np.ndarray:
+    """The few least and greatest values of each column, in ascending order."""
+    if len(block) <= 2 * _EXTREMES:
+        return np.sort(block, axis=0)
+    # A partition at one place is several times faster than at two.
+    least = np.partition(block.T, _EXTREMES)[:, :_EXTREMES]
+    greatest = np.partition(block.T, -_EXTREMES)[:, -_EXTREMES:]
+    return np.sort(np.hstack([least, greatest])).T

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, require_choice
+from bayeslearn.montecarlo.conventions import Result, announced, require_choice
 from bayeslearn.montecarlo.search.methods import Stage, annealing, cross_entropy, splitting
 from bayeslearn.montecarlo.search.polish import polish
 from bayeslearn.montecarlo.search.problem import FIRST_SAMPLE, Problem
+from bayeslearn.montecarlo.tails import HEAVY_TAIL, has_heavy_tail
 from bayeslearn.runtime.seeds import seeded
 
 _METHODS = {"annealing": annealing, "cross_entropy": cross_entropy, "splitting": splitting}
@@ -28,6 +29,7 @@ class Minimum(Result):
         value: f at `x`. For a noisy f it is a mean of fresh evaluations, with standard error `se`.
         history: The best feasible value after each stage. For a noisy f, the stage's mean value.
         reason: Why the search stopped.
+        problems: Reasons not to trust it, such as restarts that never agreed.
     """
 
     x: np.ndarray
@@ -38,6 +40,7 @@ class Minimum(Result):
     evaluations: int
     seed: int
     history: np.ndarray = field(repr=False)
+    problems: tuple[str, ...] = ()
 
 
 def minimize(
@@ -94,7 +97,10 @@ def minimize(
             "function that is at most 0 where x is allowed; check that they can all hold."
         )
     x, history = problem.points(position)[0], np.array(search.history)
-    return Minimum(x, float(value), se, method, reason, problem.evaluations, seed, history)
+    problems = announced(search.problems)
+    return Minimum(
+        x, float(value), se, method, reason, problem.evaluations, seed, history, problems
+    )
 
 
 def _population(problem: Problem, method: str, noisy: bool) -> int:
@@ -113,6 +119,7 @@ class _Search:
         self._patience = _PATIENCE if method == "cross_entropy" else _PATIENCE // 3
         self._start = None if start is None else problem.position_of(start)
         self.history: list[float] = []
+        self.problems: list[str] = []
 
     def exact(self, members: int) -> tuple[np.ndarray, float, None, str]:
         problem, hits, earlier = self._problem, 0, np.inf
@@ -125,14 +132,21 @@ class _Search:
                 hits = 0
             earlier = problem.best_value
             self.history.append(earlier)
+            if penalised.min() < earlier - tolerance - problem.leeway or not np.isfinite(earlier):
+                problem.weight *= 10  # breaking a constraint still paid
+            else:
+                hits += int(np.sum(finals <= earlier + tolerance))
             if problem.evaluations >= self._budget:
                 reason = "max_evaluations was reached"
                 break
-            if penalised.min() < earlier - tolerance - problem.leeway or not np.isfinite(earlier):
-                problem.weight *= 10  # breaking a constraint still paid
-            elif (hits := hits + int(np.sum(finals <= earlier + tolerance))) >= self._restarts:
+            if hits >= self._restarts:
                 reason = f"the restarts agreed on the minimum, which {hits} reached"
                 break
+        if hits < self._restarts:
+            self.problems.append(
+                f"Only {hits} searches reached the best value ({reason}), so there may well "
+                "be a lower one. Raise population= and max_evaluations=, or narrow the bounds."
+            )
         return problem.best, problem.best_value, None, reason
 
     def noisy(self, members: int) -> tuple[np.ndarray, float, float, str]:
@@ -156,21 +170,25 @@ class _Search:
                 if fall <= max(np.std(recent, axis=0).mean(), self._tolerance(0.0)):
                     reason = "the mean value stopped falling"
                     break
+        else:
+            self.problems.append("The mean value may still be falling. Raise max_evaluations=.")
         averaged = np.mean(centres[-min(_PATIENCE, 1 + len(centres) // 4) :], axis=0)
         # The last population stands in if every centre has strayed out of the allowed region.
         for candidates in (np.vstack([averaged, averaged.mean(axis=0)]), positions[:, 0]):
-            scores = [self._noisy_value(candidate)[0] for candidate in candidates]
+            scores = [self._noisy_values(candidate).mean() for candidate in candidates]
             if np.isfinite(scores).any():
                 break
         winner = candidates[np.argmin(scores)]
-        return winner, *self._noisy_value(winner), reason
+        if not np.isfinite(values := self._noisy_values(winner)).all():
+            return winner, np.inf, np.inf, reason
+        self.problems += [HEAVY_TAIL] * has_heavy_tail(values)
+        return winner, values.mean(), values.std(ddof=1) / np.sqrt(len(values)), reason
 
-    def _noisy_value(self, position: np.ndarray) -> tuple[float, float]:
+    def _noisy_values(self, position: np.ndarray) -> np.ndarray:
+        """Fresh evaluations, which are infinite where they are not allowed."""
         measures = self._problem.measure(np.tile(position, (_NOISY_EVALUATIONS, 1)))
-        values = measures.values
-        if not np.all(self._problem.holds(measures) & np.isfinite(values)):
-            return np.inf, np.inf
-        return values.mean(), values.std(ddof=1) / np.sqrt(len(values))
+        is_allowed = self._problem.holds(measures) & np.isfinite(measures.values)
+        return np.where(is_allowed, measures.values, np.inf)
 
     def _stages(self, members: int) -> Iterator[Stage]:
         problem, shape = self._problem, (self._restarts, FIRST_SAMPLE * members)
