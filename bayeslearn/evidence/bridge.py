@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.diagnostics import ess_mean
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.evidence.sizing import refine
@@ -105,14 +106,15 @@ def bridge_evidence(
 def _moment_warps(positions: np.ndarray) -> dict[str | int, Warp]:
     """A diagonal warp and, given enough distinct draws, a dense one."""
     rows = positions.reshape(-1, positions.shape[-1])
-    if not np.ptp(rows, axis=0).all():
+    if not (np.ptp(rows, axis=0).all() and rows.std(axis=0).all()):
         return {}
     centre = rows.mean(axis=0)
     warps: dict[str | int, Warp] = {"diagonal": Warp(centre, rows.std(axis=0))}
     if len(np.unique(rows[:, 0])) > 3 * rows.shape[1]:
         # QR, because the covariance matrix itself squares the condition number.
         factor = np.linalg.qr(rows - centre, mode="r").T / np.sqrt(len(rows))
-        warps["dense"] = Warp(centre, factor)
+        if has_full_rank(factor):
+            warps["dense"] = Warp(centre, factor)
     return warps
 
 

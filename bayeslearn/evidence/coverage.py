@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
+from bayeslearn.optimize.modes import incomplete_problems
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.optimize.search import NEGLIGIBLE, weighty
 from bayeslearn.samplers.student import Students
@@ -26,7 +27,12 @@ def at_modes(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> Students 
 def mode_problems(
     peaks: Sequence[Peak], positions: np.ndarray, owners: np.ndarray, negligible: float = NEGLIGIBLE
 ) -> list[str]:
-    """A sentence if the chains do not move freely between the modes that matter."""
+    """A sentence if the chains do not move freely between the modes that matter.
+
+    No draws are known to cover the modes if the search for them was not completed.
+    """
+    if incomplete := incomplete_problems(peaks):
+        return incomplete
     modes, shares = weighty(peaks, negligible)
     for mode in modes[1:]:
         if not visited(modes[0], mode, positions):
@@ -61,6 +67,6 @@ def across(first: Peak, second: Peak, positions: np.ndarray) -> np.ndarray:
     """How far each position is on the second's side of the plane that best parts two modes."""
     gap = second.position - first.position
     root = np.linalg.qr(np.vstack([first.factor.T, second.factor.T]), mode="r")
-    normal = np.linalg.solve(root, np.linalg.solve(root.T, gap))
+    normal = linalg.cho_solve((root, False), gap)
     near, far = (np.linalg.norm(normal @ peak.factor) for peak in (first, second))
     return (positions - first.position) @ normal - gap @ normal * near / (near + far)

@@ -16,9 +16,17 @@ from bayeslearn.evidence.chains import Chains, chain_evidence
 from bayeslearn.evidence.coverage import at_modes, mode_problems
 from bayeslearn.evidence.estimate import Evidence, approximation, best, no_exact_evidence
 from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
+from bayeslearn.optimize.modes import incomplete_problems
 from bayeslearn.optimize.newton import Peak, require_few_parameters, sharpened
 from bayeslearn.optimize.objective import DENSITY, Objective
-from bayeslearn.optimize.search import NEGLIGIBLE, left_out, search_problems, weighty, wider_search
+from bayeslearn.optimize.search import (
+    DIFFUSE,
+    NEGLIGIBLE,
+    left_out,
+    search_problems,
+    weighty,
+    wider_search,
+)
 from bayeslearn.optimize.starts import dispersed
 from bayeslearn.program.arguments import Program, bind_arguments
 from bayeslearn.program.proposals import prior_proposal
@@ -65,8 +73,12 @@ class Estimator:
         found: Evidence = getattr(self, f"_{method}")()
         if found.approximate:
             return found
-        if len(self._modes) < 2 or not self._covered:
-            found = found.doubted(*search_problems(self.peaks))
+        doubts = search_problems(self.peaks)
+        # Draws that cross between modes reach unknown ones too, and so does tempering the prior.
+        reached = (
+            found.method == "smc" if DIFFUSE in doubts else len(self._modes) > 1 and self._covered
+        )
+        found = found.doubted(*incomplete_problems(self.peaks), *([] if reached else doubts))
         return replace(found, se=math.hypot(found.se, left_out(self.peaks, self._negligible)))
 
     def _auto(self) -> Evidence:
@@ -81,6 +93,10 @@ class Estimator:
 
     def _attempts(self, tried: list[Evidence]) -> Iterator[Callable[[], Evidence]]:
         """From the cheapest to the dearest."""
+        if DIFFUSE in search_problems(self.peaks) and self.target.size <= smc.AFFORDABLE_SIZE:
+            yield self._smc
+            if tried[0].method == "smc":
+                return
         several = len(self._modes) > 1 or not self._covered
         if several:
             yield partial(self._importance, if_efficient=True)

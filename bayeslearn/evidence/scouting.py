@@ -21,6 +21,11 @@ from bayeslearn.samplers.options import NUTS
 from bayeslearn.samplers.trajectories import Records
 from bayeslearn.samplers.windows import log_masses, negligible_gap
 
+ANOTHER_MODE = (
+    "A chain started elsewhere settled in another mode, which the draws never visit and which may "
+    "hold real mass."
+)
+
 _LENGTHS = (45, 180)  # a scout that is only slow to arrive gets a second, longer run
 _BEYOND = 2.0  # standard deviations past the furthest draw
 
@@ -51,10 +56,7 @@ def scout_problems(
             return []
         starts = objective.evaluate(scouts.positions[away, -1])
     site = str(target.owners[beyond.max(axis=0).argmax()])
-    return [
-        "A chain started elsewhere settled in another mode, which the draws never visit and which "
-        f"may hold real mass. It differs most in {site!r}."
-    ]
+    return [f"{ANOTHER_MODE} It differs most in {site!r}."]
 
 
 def _beyond(run: hamiltonian.Run, scouts: Records, positions: np.ndarray) -> np.ndarray:
@@ -65,7 +67,8 @@ def _beyond(run: hamiltonian.Run, scouts: Records, positions: np.ndarray) -> np.
     theirs, ours = (log_masses(each, run.tuning.metric) for each in (scouts, own))
     low, high = positions.min(axis=(0, 1)), positions.max(axis=(0, 1))
     past = np.maximum(low - scouts.positions, scouts.positions - high).min(axis=1)
-    return (theirs > np.median(ours) - gap)[:, None] * past / positions.std(axis=(0, 1))
+    spread = np.maximum(positions.std(axis=(0, 1)), 1e-150)
+    return (theirs > np.median(ours) - gap)[:, None] * past / spread
 
 
 def resume(
@@ -79,6 +82,8 @@ def resume(
     """Carry on, with our own sampler, from where another one stopped."""
     modes, _ = weighty(peaks)
     points = Objective(target, DENSITY, workers).evaluate(positions[:, -1])
-    first = metric.from_factor(modes[0].factor) if modes else metric.diagonal(positions.std((0, 1)))
+    # Chains that never moved say nothing of a coordinate's scale.
+    scales = np.where(np.ptp(positions, axis=(0, 1)) > 0, positions.std((0, 1)), 1.0)
+    first = metric.from_factor(modes[0].factor) if modes else metric.diagonal(scales)
     start = hamiltonian.Start(*points, first)
     return hamiltonian.sample(target, start, NUTS(), draws, rng, workers, Progress(shown=False))

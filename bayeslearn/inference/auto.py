@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from bayeslearn.errors import quoted
+from bayeslearn.evidence.scouting import ANOTHER_MODE
 from bayeslearn.inference import structured
 from bayeslearn.inference.assembly import Job
+from bayeslearn.inference.fallbacks import answers, is_beyond_samplers
 from bayeslearn.inference.general import by_default
+from bayeslearn.optimize.search import DIFFUSE
 from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import sum_out
 from bayeslearn.program.structure.gaussian import find_blocks
@@ -33,11 +36,17 @@ def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> Progr
     first = None
     for fit, why in _samplers(job, graph, rng, workers):
         fit = replace(fit, reason=" ".join(filter(None, [opening, why, fit.reason])))
-        if not fit.problems:
+        if answers(fit, first) if first else not _gibbs_may_help(fit):
             return fit
         first = first or fit
     assert first is not None
     return first
+
+
+def _gibbs_may_help(fit: ProgramFit) -> bool:
+    """Gibbs crosses funnels, but is no better than NUTS at reaching a mode that is not weighed."""
+    unweighed = any(problem.startswith((ANOTHER_MODE, DIFFUSE)) for problem in fit.problems)
+    return bool(fit.problems) and not (unweighed or is_beyond_samplers(fit))
 
 
 def _evaluations(job: Job, problem: Integrable) -> int:

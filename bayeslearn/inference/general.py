@@ -16,10 +16,12 @@ from bayeslearn.evidence.chains import Chains
 from bayeslearn.evidence.coverage import in_percent
 from bayeslearn.inference import markov, weighted
 from bayeslearn.inference.assembly import Job
+from bayeslearn.inference.fallbacks import is_beyond_samplers
 from bayeslearn.inference.health import chain_problems
 from bayeslearn.inference.proposing import independent_sampler
+from bayeslearn.optimize.modes import incomplete_problems
 from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import search_problems, weighty
+from bayeslearn.optimize.search import DIFFUSE, is_scanned, search_problems, weighty, wider_search
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.devices import is_accelerator
@@ -40,19 +42,21 @@ def by_default(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramF
     first = ChEES() if _many_chains_pay(job) else NUTS()
     start, peaks = markov.start_hamiltonian(job, first, rng, workers)
     modes, shares = weighty(peaks)
+    if DIFFUSE in search_problems(peaks) and (fit := _tempered(job, peaks, rng)):
+        return replace(fit, reason="But the likelihood has many small modes, which SMC weighs.")
     if len(modes) < 2:
         fit = markov.run_hamiltonian(job, first, start, peaks, rng, workers)
         if fit.method == "chees" and not fit.problems:
             return replace(fit, reason="But here many chains at once cost less, so ChEES ran.")
-        if fit.method == "chees":
+        if fit.method == "chees" and not is_beyond_samplers(fit):
             fit = markov.run_hamiltonian(job, NUTS(), start, peaks, rng, workers)
         return _without_gradients(job, fit, rng, workers) if fit.problems else fit
     tried = []
     for fit in _attempts(job, start, peaks, rng, workers):
         tried.append(fit)
-        if not fit.problems:
+        if not fit.problems or is_beyond_samplers(fit):
             break
-    best = min(tried, key=lambda fit: len(fit.problems))
+    best = min(tried, key=lambda fit: (not is_beyond_samplers(fit), len(fit.problems)))
     how = "ran in each and weighed them" if best.chains.strata else "was the best way to weigh them"
     reason = f"But there are {len(modes)} modes ({in_percent(shares)}), and {best.method!r} {how}."
     return replace(best, reason=reason)
@@ -73,14 +77,30 @@ def _without_gradients(
     """SMC's fit if it is sound. Steps, hard edges and very heavy tails defeat NUTS, and not SMC."""
     target, _, settings = job
     small = target.size <= _FEW_PARAMETERS and target.density.work <= _CHEAP_DENSITY
-    if small and settings.chains * settings.draws >= _FULL_LENGTH:
+    # After a scan, SMC is told where the mass is, and need not find it from the prior.
+    scanned = is_scanned(failed.chains.peaks) and target.size <= smc.AFFORDABLE_SIZE
+    long_enough = settings.chains * settings.draws >= _FULL_LENGTH
+    if (small or scanned) and long_enough and not is_beyond_samplers(failed):
         with suppress(ModelError):
-            fit = weighted.by_smc(job, SMC(), rng, workers)
+            positions, known, *_ = failed.chains
+            prior, peaks = (
+                prior_proposal(target),
+                wider_search(target, positions, known, rng, workers),
+            )
+            fit = weighted.run_smc(job, prior, SMC(), peaks, rng)
             # A chain that stayed higher than every particle was in a spike that they all missed.
             before, after = (each.chains.draws(target).log_density for each in (failed, fit))
             if not fit.problems and np.median(before, axis=1).max() <= after.max():
                 return replace(fit, reason="But NUTS failed its diagnostics, and SMC passed them.")
     return failed
+
+
+def _tempered(job: Job, peaks: list[Peak], rng: np.random.Generator) -> ProgramFit | None:
+    """SMC's fit, if the program is small enough and its prior can be drawn from."""
+    if job.target.size <= smc.AFFORDABLE_SIZE:
+        with suppress(ModelError):
+            return weighted.run_smc(job, prior_proposal(job.target), SMC(), peaks, rng)
+    return None
 
 
 def _attempts(
@@ -92,7 +112,8 @@ def _attempts(
 ) -> Iterator[ProgramFit]:
     """From the cheapest to the dearest. A method that refuses is passed over."""
     target = job.target
-    if search_problems(peaks):  # only chains that move between modes can reach unknown ones
+    # Only chains that move between modes can reach unknown ones.
+    if search_problems(peaks) or incomplete_problems(peaks):
         yield markov.run_hamiltonian(job, NUTS(), start, peaks, rng, workers)
         return
     sampler = independent_sampler(target, "student", peaks, rng)
@@ -103,9 +124,8 @@ def _attempts(
     yield markov.run_hamiltonian(job, NUTS(), start, peaks, rng, workers)
     with suppress(ModelError):
         yield _mode_by_mode(job, peaks, rng, workers)
-    if target.size <= smc.AFFORDABLE_SIZE:
-        with suppress(ModelError):
-            yield weighted.run_smc(job, prior_proposal(target), SMC(), peaks, rng)
+    if tempered := _tempered(job, peaks, rng):
+        yield tempered
 
 
 def _mode_by_mode(

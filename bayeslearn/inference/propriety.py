@@ -1,14 +1,17 @@
 """Refuse a posterior that has no finite mass, which only improper priors allow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
+from bayeslearn.inference.limits import unconfined
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.optimize.objective import Objective
 from bayeslearn.program.description import unnormalised
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.target import Target
 
 # In standard deviations, or in unconstrained units: `exp` overflows past 700.
 _RADII = (30.0, 300.0, 1e3, 1e5)
@@ -17,9 +20,9 @@ _RADII = (30.0, 300.0, 1e3, 1e5)
 def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[Peak]) -> None:
     """Walk out along rays from a high point. Mass is finite only if the density dies on each."""
     target = objective.target
-    suspects = [name for name in unnormalised(target.trace) if name in target.trace.layout]
-    if not suspects:
+    if not (suspects := _suspects(target)):
         return
+    require_confined_scales(target, peaks[0].position if peaks else position)
     free = np.isin(target.owners, suspects)
     position = peaks[0].position if peaks else position
     rays = [np.eye(target.size)[free]] if free.sum() <= 1000 else []
@@ -47,7 +50,22 @@ def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[P
     if escapes.any():
         ray = np.abs(directions[np.argmax(escapes)])
         sites = dict.fromkeys(target.owners[free & (ray >= ray[free].max() / 100)])
-        raise ModelError(
-            f"The posterior is improper: the prior of {quoted(sites)} is improper, and the data do "
-            "not confine it. Give it a proper prior."
-        )
+        raise _improper(sites)
+
+
+def require_confined_scales(target: Target, position: np.ndarray) -> None:
+    """The part of `require_proper` that concerns scales and shapes, and needs no gradients."""
+    if suspects := _suspects(target):
+        for name in unconfined(Dependence(target), suspects, position):
+            raise _improper([name])
+
+
+def _suspects(target: Target) -> list[str]:
+    return [name for name in unnormalised(target.trace) if name in target.trace.layout]
+
+
+def _improper(sites: Iterable[str]) -> ModelError:
+    return ModelError(
+        f"The posterior is improper: the prior of {quoted(sites)} is improper, and the data do "
+        "not confine it. Give it a proper prior."
+    )

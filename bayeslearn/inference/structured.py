@@ -11,10 +11,10 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.inference import markov
 from bayeslearn.inference.assembly import Job
 from bayeslearn.inference.health import chain_problems, rounding_problems
+from bayeslearn.inference.propriety import require_confined_scales
 from bayeslearn.inference.starting import find_start, read_init
 from bayeslearn.inference.stuck import stuck_problems
 from bayeslearn.optimize.starts import no_finite_start
-from bayeslearn.program.description import unnormalised
 from bayeslearn.program.graph import value_of
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.structure.dependence import Dependence
@@ -37,8 +37,10 @@ _CANDIDATES = 256
 def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> IntegratedFit:
     shape = job.settings.chains, job.settings.draws
     integral, positions = independent.solve(problem, math.prod(shape), rng)
+    require_confined_scales(job.target, positions[0])
     chains = Chains(positions.reshape(*shape, -1), peaks=[], run=None)
-    return IntegratedFit(**job.described("exact", chains, []), integral=integral)
+    problems = rounding_problems(job.target, chains.positions)
+    return IntegratedFit(**job.described("exact", chains, problems), integral=integral)
 
 
 def without_discrete(job: Job, summed: Summed) -> Job:
@@ -133,6 +135,7 @@ def _start(
     possible = np.isfinite(target.log_density(candidates))
     if not possible.any():
         raise no_finite_start(target, candidates)
+    require_confined_scales(target, candidates[possible][0])
     return np.resize(candidates[possible], (chains, target.size)), peaks
 
 
@@ -145,7 +148,8 @@ def _scattered(target: Target, rng: np.random.Generator) -> np.ndarray:
         # Without an upper end, the counts that the data allow may be of any size.
         span = len(levels(site) or ()) or 1.1 ** np.arange(_CANDIDATES)[:, None]
         candidates[:, own] = lowest + np.floor(span * rng.random((_CANDIDATES, own.sum())))
-    if unnormalised(target.trace).keys() & target.trace.layout.keys():
+    try:
+        drawn = prior_proposal(target).draw(_CANDIDATES, rng)
+    except ModelError:  # the prior cannot be drawn from
         return candidates
-    drawn = prior_proposal(target).draw(_CANDIDATES, rng)
     return np.vstack([np.where(target.discrete, drawn, candidates), drawn, candidates])

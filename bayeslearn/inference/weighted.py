@@ -12,7 +12,7 @@ from bayeslearn.inference.assembly import Job
 from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start
 from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import wider_search
+from bayeslearn.optimize.search import DIFFUSE, wider_search
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.target import Target
 from bayeslearn.results.fit import Weights
@@ -132,6 +132,8 @@ def _fit(
         population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None, searched=True
     )
     fields = job.fields(method, chains, problems)
+    if method == "smc":  # whose particles start all over the prior, and not just at the modes
+        fields["problems"] = [problem for problem in fields["problems"] if problem != DIFFUSE]
     return WeightedFit(
         **fields, weights=weights, population=population, chosen=chosen, sampler=sampler
     )

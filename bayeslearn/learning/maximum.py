@@ -11,7 +11,7 @@ from scipy import special
 from bayeslearn.errors import FitWarning, ModelError, require_count
 from bayeslearn.learning.likelihood import Likelihood, Local
 from bayeslearn.montecarlo.conventions import tails
-from bayeslearn.optimize.modes import find_maximum
+from bayeslearn.optimize.modes import find_maximum, find_peaks, interior_maximum
 from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
 from bayeslearn.optimize.objective import LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import affordable_starts, dispersed
@@ -143,7 +143,8 @@ class _Search:
             return path, None
         # A slope also vanishes on the way to a boundary or along a ridge, which this refuses.
         if start is not None:
-            peak = find_maximum(self.objective, path[-1].position[None], _WHAT)
+            (near,) = find_peaks(self.objective, path[-1].position[None])
+            peak = interior_maximum(self.objective, near, _WHAT)
             if peak.distances(path[-1].position[None])[0] > 0.01:
                 return path, None
         root, concave = self._whitened(path[-1], root)

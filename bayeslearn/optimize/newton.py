@@ -4,20 +4,26 @@ Only a square root of the covariance is ever formed, so a posterior whose Hessia
 number of 1e32, as with a predictor near 1e8, is within reach of float64.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.errors import ModelError
 from bayeslearn.optimize.objective import Objective
 from bayeslearn.program.target import Target
 
 MOST_PARAMETERS = 500  # the Hessian is dense
+NEGLIGIBLE = 0.002  # of the posterior's mass: a fifth of the default error in the log evidence
+
+# How the search that found a peak ended. Ordinary starts either stopped finding new peaks
+# ("climbed") or did not ("unfinished"). A scan of a rugged density found all of the mass in its
+# peaks ("scanned"), or some spread between them ("diffuse"), or ran out of nodes ("unresolved").
+type Search = Literal["climbed", "unfinished", "scanned", "diffuse", "unresolved"]
 
 # Differencing over a quarter of a standard deviation sees through kinks, such as a Laplace prior's.
 # If that does not settle, the peak is curved, and a short stencil stays on it.
 _STENCILS = (0.25, 0.02)
-_RESOLVED = 1e14  # the longest axis over the shortest, whatever the units
 _LENGTHS = np.array([4, 2, 1, 0.5, 0.25, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6])
 
 
@@ -34,6 +40,7 @@ class Peak(NamedTuple):
     settled: bool
     hits: int = 1
     spike: bool = False
+    search: Search = "climbed"
 
     @property
     def log_mass(self) -> float:
@@ -54,11 +61,14 @@ def polish(
     factor: np.ndarray | None = None,
     tolerance: float = 1e-3,
 ) -> Peak:
-    """Newton's method from `start`, until a step would gain less than `tolerance`."""
+    """Newton's method from `start`, until a step would gain less than `tolerance`.
+
+    It moves only along the columns of `factor`, which may be fewer than the coordinates.
+    """
     here = objective.evaluate(start[None]).take(0)
     if factor is None:
         factor = np.diag(0.01 * np.maximum(np.abs(start), 1))
-    stalls = 0
+    stalls, moving = 0, factor.any(axis=1)
     for _ in range(int(np.clip(4000 // len(start), 8, 80))):
         hessian = curvature(objective, here.positions, factor, _STENCILS[stalls > 2])
         gain = 0.0
@@ -76,8 +86,8 @@ def polish(
                 here = best if gain > 0 else here
             if gain <= tolerance and bends.min() > 1 / 3 and bends.max() < 3:
                 # Far enough along a level ridge, rounding errors pass for curvature.
-                resolved = np.linalg.cond(factor / np.abs(factor).max(axis=1)[:, None]) < _RESOLVED
-                return Peak(here.positions, float(here.values), factor, settled=bool(resolved))
+                resolved = has_full_rank(factor[moving])
+                return Peak(here.positions, float(here.values), factor, settled=resolved)
         stalls = stalls + 1 if gain <= tolerance else 0
         if stalls > 9:
             break

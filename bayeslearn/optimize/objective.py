@@ -15,10 +15,11 @@ from bayeslearn.runtime.devices import batch_size, in_lockstep
 from bayeslearn.runtime.sharding import side_by_side
 from bayeslearn.runtime.threads import Workers
 
-# Which terms of the density count. They are arguments, so all three share one compilation.
+# Which terms of the density count. They are arguments, so all of these share one compilation.
 DENSITY = Terms(log_prior=True, log_likelihood=True, log_jacobian=True)
 POSTERIOR = Terms(log_prior=True, log_likelihood=True, log_jacobian=False)
 LIKELIHOOD = Terms(log_prior=False, log_likelihood=True, log_jacobian=False)
+PRIOR = Terms(log_prior=True, log_likelihood=False, log_jacobian=True)
 
 _ROWS = 64
 _WORK_PER_CALL = 4e8  # a fraction of a second, after which Ctrl-C is heard
@@ -36,7 +37,7 @@ class Points(NamedTuple):
 
 
 class Objective:
-    """`DENSITY` is what samplers draw from. The other two do not depend on the parametrisation."""
+    """`DENSITY` is what samplers draw from. Without the Jacobian, no parametrisation matters."""
 
     def __init__(self, target: Target, terms: Terms[bool], workers: Workers) -> None:
         self.target = target
@@ -47,11 +48,20 @@ class Objective:
         self._rows = batch_size(device, density.width, _ROWS) if self._batched else _ROWS
         self._run = compiled(_climb_each, device, density.code, self._batched, serial=True)
 
+    def of(self, terms: Terms[bool]) -> "Objective":
+        return Objective(self.target, terms, self.workers)
+
     def evaluate(self, positions: np.ndarray) -> Points:
         return self.climb(positions, evaluations=1)
 
-    def climb(self, starts: np.ndarray, evaluations: int = 300) -> Points:
-        """Go uphill from each row of `starts`, with at most so many gradients for each."""
+    def climb(
+        self, starts: np.ndarray, evaluations: int = 300, scales: np.ndarray | float = 1.0
+    ) -> Points:
+        """Go uphill from each row of `starts`, with at most so many gradients for each.
+
+        `scales` are the units in which the coordinates move. One whose scale is 0 stays put.
+        """
+        units = np.broadcast_to(scales, starts.shape)
         work = self.target.density.work * evaluations
         rows = self._rows if self._batched else int(np.clip(_WORK_PER_CALL // work, 1, _ROWS))
         threaded = work * len(starts) > _WORK_PER_CALL / 100 and not self._batched
@@ -60,10 +70,10 @@ class Objective:
 
         def some(first: int) -> Points:
             chosen = starts[first : first + rows]
-            padded = np.zeros((self._rows, self.target.size))
-            padded[: len(chosen)] = chosen
+            padded = np.zeros((2, self._rows, self.target.size))
+            padded[:, : len(chosen)] = chosen, units[first : first + rows]
             counts = np.array([len(chosen), evaluations])
-            ends = self._run(self.target.density.data, self._terms, padded, counts)
+            ends = self._run(self.target.density.data, self._terms, *padded, counts)
             return ends.take(slice(len(chosen)))
 
         parts = (self.workers.each if threaded else map)(some, range(0, len(starts), rows))
@@ -80,24 +90,32 @@ class _Search(NamedTuple):
 
 
 def _climb_each(
-    code: Code, batched: bool, data: Data, terms: jax.Array, starts: jax.Array, counts: jax.Array
+    code: Code,
+    batched: bool,
+    data: Data,
+    terms: jax.Array,
+    starts: jax.Array,
+    scales: jax.Array,
+    counts: jax.Array,
 ) -> Points:
     rows, evaluations = counts
 
     climb = partial(_climb, code)
     if batched:
         most = jnp.where(jnp.arange(len(starts)) < rows, evaluations, 1)
-        return side_by_side(climb, (data, terms), starts, most)
+        return side_by_side(climb, (data, terms), starts, scales, most)
 
     def climb_row(row: jax.Array, ends: Points) -> Points:
-        end = climb((data, terms), starts[row], evaluations)
+        end = climb((data, terms), starts[row], scales[row], evaluations)
         return jax.tree.map(lambda field, entry: field.at[row].set(entry), ends, end)
 
     blank: Any = (starts, jnp.zeros(len(starts)), starts)
     return jax.lax.fori_loop(0, rows, climb_row, Points(*blank))
 
 
-def _climb(code: Code, given: tuple[Data, jax.Array], start: Any, most: jax.Array) -> Points:
+def _climb(
+    code: Code, given: tuple[Data, jax.Array], start: Any, scales: Any, most: jax.Array
+) -> Points:
     """L-BFGS with backtracking, in one loop: optax's own line search is slow to compile."""
     lbfgs, (data, terms) = optax.scale_by_lbfgs(memory_size=8), given
 
@@ -112,7 +130,9 @@ def _climb(code: Code, given: tuple[Data, jax.Array], start: Any, most: jax.Arra
         promised = search.length * jnp.sum(search.direction * search.best.gradients)
 
         def advance() -> _Search:
-            descent, memory = lbfgs.update(-gradient, search.memory, position)
+            scaled = position / jnp.where(scales > 0, scales, 1.0)
+            descent, memory = lbfgs.update(-gradient * scales, search.memory, scaled)
+            descent = descent * scales
             # Where the density is not concave the estimated curvature can point downhill.
             direction = descent * jnp.sign(jnp.sum(descent * gradient))
             best = Points(position, value, gradient)

@@ -3,29 +3,28 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
-from bayeslearn.optimize.modes import find_peaks, is_spike
-from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
+from bayeslearn.optimize.modes import (
+    MOST_MODES,
+    complete_search,
+    find_peaks,
+    incomplete_problems,
+    is_spike,
+    weighty,
+)
+from bayeslearn.optimize.newton import MOST_PARAMETERS, NEGLIGIBLE, Peak
 from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, Objective
-from bayeslearn.optimize.starts import WIDER_SEARCH, affordable_starts, scatter, search_starts
+from bayeslearn.optimize.starts import WIDER_SEARCH, scatter, search_starts, wider_starts
 from bayeslearn.program.components import components
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.threads import Workers
 
-NEGLIGIBLE = 0.002  # of the posterior's mass: a fifth of the default error in the log evidence
+__all__ = ["NEGLIGIBLE", "weighty"]
 
-_MOST_ROUNDS, _PATIENCE = 16, 2
-_MOST_MODES = 150  # five exchangeable labels make 120
-_ENOUGH_HITS = 3
-
-
-def weighty(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> tuple[list[Peak], np.ndarray]:
-    """The settled peaks and their shares, heaviest first, less a `negligible` total share."""
-    settled = sorted((peak for peak in peaks if peak.settled), key=lambda peak: -peak.log_mass)
-    shares = special.softmax([peak.log_mass for peak in settled]) if settled else np.empty(0)
-    count = int(np.sum(np.cumsum(shares[::-1]) > negligible))
-    return settled[:count], shares[:count] / shares[:count].sum()
+DIFFUSE = (
+    "Part of the posterior is spread thinly over many small modes, as when a signal is weak. "
+    "method='smc' can weigh that."
+)
 
 
 def left_out(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> float:
@@ -36,29 +35,30 @@ def left_out(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> float:
 def every_peak(
     objective: Objective, starts: np.ndarray, known: Sequence[Peak], rng: np.random.Generator
 ) -> list[Peak]:
-    """Climb from `starts`. With several peaks, go on until each weighty one is found repeatedly."""
+    """Climb from `starts`. With several peaks, or a rugged density, go on until none is new."""
     target = objective.target
     if target.size > MOST_PARAMETERS:
         return []
+    if is_scanned(known):
+        return list(known)
     if target.concave:
         return find_peaks(objective, starts, known)
     # A prior far from the data makes a mode of its own, in which noise explains everything.
-    fitted = Objective(target, LIKELIHOOD, objective.workers).climb(starts[:2], evaluations=100)
+    fitted = objective.of(LIKELIHOOD).climb(starts[:2], evaluations=100)
     starts = np.vstack([starts, fitted.positions, *_in_components(objective, rng)])
-    peaks = find_peaks(objective, starts, known)
-    if sum(peak.settled for peak in peaks) < 2:
+    peaks = complete_search(
+        objective,
+        find_peaks(objective, starts, known),
+        lambda: np.vstack([wider_starts(target, rng), *_in_components(objective, rng)]),
+        rng,
+    )
+    if sum(peak.settled for peak in peaks) < 2 and not is_scanned(peaks):
         return [p._replace(spike=p.settled and is_spike(objective, p)) for p in peaks]
-    for rounds in range(_MOST_ROUNDS):
-        # Among countless light peaks, a heavy one that is not soon found again never will be.
-        counted = weighty(peaks)[0] if rounds < _PATIENCE else [p for p in peaks if p.settled]
-        if _likely_count(counted) > 3 * _MOST_MODES:
-            break
-        starts = scatter(target, WIDER_SEARCH * affordable_starts(target), 1, rng)
-        peaks = find_peaks(objective, np.vstack([starts, *_in_components(objective, rng)]), peaks)
-        modes, _ = weighty(peaks)
-        if len(modes) > _MOST_MODES or min(mode.hits for mode in modes) >= _ENOUGH_HITS:
-            break
     return peaks
+
+
+def is_scanned(peaks: Sequence[Peak]) -> bool:
+    return any(peak.search in ("scanned", "diffuse", "unresolved") for peak in peaks)
 
 
 def wider_search(
@@ -74,15 +74,22 @@ def wider_search(
 
 
 def search_problems(peaks: Sequence[Peak]) -> list[str]:
-    """What was found only once stands for what was not found at all (Good 1953)."""
+    """What was found only once stands for what was not found at all (Good 1953).
+
+    Chains that move freely between the known modes remove these doubts.
+    """
     modes, shares = weighty(peaks)
+    if incomplete_problems(peaks):
+        return []  # which says it already
+    if is_scanned(peaks):
+        return [DIFFUSE] * (peaks[0].search == "diffuse" or len(modes) > MOST_MODES)
     if len(modes) == 1 and modes[0].spike:
         return [
             "The posterior is a narrow spike on a far wider base, and the two cannot be weighed. "
             "If it is a mixture, choose the component by a discrete site."
         ]
     lucky = sum(share for mode, share in zip(modes, shares, strict=True) if mode.hits < 2)
-    if len(modes) <= _MOST_MODES and (
+    if len(modes) <= MOST_MODES and (
         sum(peak.settled for peak in peaks) < 2 or lucky <= NEGLIGIBLE
     ):
         return []
@@ -90,12 +97,6 @@ def search_problems(peaks: Sequence[Peak]) -> list[str]:
         f"The search found {len(peaks)} modes and was still finding ones that matter, so others "
         "are probably missing. If they are relabellings, order the site that is relabelled."
     ]
-
-
-def _likely_count(modes: Sequence[Peak]) -> float:
-    """Chao's (1984) estimate of how many modes there are, from those found once and twice."""
-    once, twice = (sum(mode.hits == hits for mode in modes) for hits in (1, 2))
-    return len(modes) + once * (once - 1) / (2 * twice + 2)
 
 
 def _in_components(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:

@@ -58,6 +58,10 @@ def search_starts(
     return np.vstack([draws, scatter(target, count, 1, rng)])
 
 
+def wider_starts(target: Target, rng: np.random.Generator) -> np.ndarray:
+    return scatter(target, WIDER_SEARCH * affordable_starts(target), 1, rng)
+
+
 def scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
     """Points about the origin, about the data, and in and beyond the prior's range, in turn.
 

@@ -34,6 +34,10 @@ def components(target: Target, rng: np.random.Generator) -> Iterator[Target]:
         yield target.with_density(Function([target.trace.position], density, target.device))
 
 
+def is_mixture(term: Node) -> bool:
+    return bool(_mixtures([term]))
+
+
 def _mixtures(terms: list[Node]) -> list[Node]:
     reached = set(terms)
     found = []

@@ -21,6 +21,7 @@ from bayeslearn.program.tracing import constrainer, unflatten
 type Distributions = Mapping[str, Any]  # by site name, over the sites' own values
 
 _WORDS = np.zeros(2, np.uint32)
+_TOO_MANY_FOR_CHANCE = 100  # equal draws, which an extreme prior can round onto its bound
 
 
 class SiteProposal:
@@ -30,13 +31,22 @@ class SiteProposal:
         def position(words: jax.Array) -> jax.Array:
             return target.relocate(jnp.zeros(target.size), draw(words))
 
+        self._target = target
         self._draw = Function(*capture(position, _WORDS), target.device)
         jacobians = [x.log_jacobian for x in target.trace.having("latent") if x.log_jacobian]
         self._terms = terms, Function([target.trace.position], jacobians, target.device)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Positions. A value outside its site's support gives a row that is not finite."""
-        return self._draw.map(rng.integers(2**32, size=(count, 2), dtype=np.uint32))
+        positions = self._draw.map(rng.integers(2**32, size=(count, 2), dtype=np.uint32))
+        alike = (positions == positions[0]).all(axis=0) & ~self._target.discrete
+        if count >= _TOO_MANY_FOR_CHANCE and (alike & np.isfinite(positions[0])).any():
+            sites = dict.fromkeys(self._target.owners[alike])
+            raise ModelError(
+                f"Every draw of {quoted(sites)} from its distribution is the same, so its sample() "
+                "does not follow its density. Write a real sample(), or use NUTS."
+            )
+        return positions
 
     def log_density(self, positions: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):

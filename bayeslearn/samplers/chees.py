@@ -91,7 +91,11 @@ def _growth(records: Records, whitened: np.ndarray) -> float:
     2021). The jitter shows how the change answers to the length, and the cost counts by its root.
     """
     depths = records.tree_depth[:, 1:]
-    if depths.shape[1] < 2 or not whitened.any():
+    if (
+        depths.shape[1] < 2
+        or not (whitened.any() and np.isfinite(whitened).all())
+        or not np.ptp(depths)
+    ):
         return 1.0
     _, _, axes = np.linalg.svd(whitened[:: len(whitened) // _MOST_ROWS + 1], full_matrices=False)
     widest = (whitened @ axes[:_HARDEST].T).reshape(*records.lp.shape, -1)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayeslearn.conjugate.factors import has_full_rank
+
 _ALWAYS_DENSE = 40
 _RANK = 6
 
@@ -33,9 +35,9 @@ class Dense(NamedTuple):
         whitened = self.whiten(draws)
         scales = fisher_scales(whitened, gradients)
         axes, stretch = _principal_axes(whitened / scales, gradients * scales, len(scales))
-        return Dense(
-            (self.factor * scales) @ (np.eye(len(scales)) + (axes * (stretch - 1)) @ axes.T)
-        )
+        factor = (self.factor * scales) @ (np.eye(len(scales)) + (axes * (stretch - 1)) @ axes.T)
+        # Along an unidentified ridge, every window would lengthen the same axis.
+        return Dense(factor) if has_full_rank(factor) else self
 
 
 class LowRank(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
@@ -60,8 +61,9 @@ def _reshaped(factor: np.ndarray, positions: np.ndarray) -> np.ndarray:
     centred = (positions - positions.mean(axis=1, keepdims=True)).reshape(-1, size)
     whitened = np.linalg.solve(factor, centred.T).T
     scales = whitened.std(axis=0)
-    if not scales.all():
+    if not (scales.all() and np.isfinite(scales).all()):
         return factor
     trust = len(whitened) / (len(whitened) + 10 * size)
     correlation = (whitened / scales).T @ (whitened / scales) / len(whitened)
-    return (factor * scales) @ np.linalg.cholesky(trust * correlation + (1 - trust) * np.eye(size))
+    moved = (factor * scales) @ np.linalg.cholesky(trust * correlation + (1 - trust) * np.eye(size))
+    return moved if has_full_rank(moved) else factor

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.errors import ModelError
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
@@ -23,6 +24,7 @@ _KEPT = 0.6  # the effective share of the particles that survives a stage
 _MOST_STAGES = 500
 _MOST_SWEEPS = 40
 _WALK_ACCEPTANCE = 0.3
+_SPECK = 5.0
 
 
 class _Stage(NamedTuple):
@@ -113,6 +115,11 @@ def plan(
         power = 1.0 if rise == 1 - power else power + rise
         weights = special.softmax(rise * particles.log_likelihood)
         centre, factor = moments(particles.positions, weights)
+        if not has_full_rank(factor):
+            raise ModelError(
+                "The particles do not spread in every direction. A prior's sample() may not follow "
+                "its density, or the posterior is a ridge too thin for float64. Use NUTS."
+            )
         stage = _Stage(power, _shape(centre, factor, modes, power), stride)
         particles, stage = _mix(target, particles.take(resample(weights, pilot, rng)), stage, rng)
         stages.append(stage)
@@ -127,12 +134,18 @@ def _shape(
     centre: np.ndarray, factor: np.ndarray, modes: Students | None, power: float
 ) -> Students:
     """Particles seldom find a narrow mode by themselves, so half of the jumps aim at the modes."""
-    if modes is None or len(modes.shares) == 1:
+    if modes is None or (len(modes.shares) == 1 and not _is_narrow(modes, factor, power)):
         return Students(np.ones(1), centre[None], factor[None], cauchy=0)
     # Half of those go by mass, or one heavy mode among dozens would seldom be aimed at.
     shares = np.append(0.5, (modes.shares + 1 / len(modes.shares)) / 4)
     factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
     return Students(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
+
+
+def _is_narrow(mode: Students, factor: np.ndarray, power: float) -> bool:
+    """Whether a mode, even widened by the tempering, is a speck in the cloud of particles."""
+    widths = np.linalg.norm(mode.factors[0], axis=1) / np.sqrt(power)
+    return bool((np.linalg.norm(factor, axis=1) > _SPECK * widths).any())
 
 
 def _mix(

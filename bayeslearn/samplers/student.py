@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
+from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.conjugate.lattice import log_sum
 
 _BLOCK = 2**17  # values
@@ -58,7 +59,9 @@ class Students:
         centres, factors = self.centres.copy(), self.factors.copy()
         for k, own in enumerate(owned):
             if own.sum() ** 2 > 2 * positions.shape[1] * np.sum(own**2):
-                centres[k], factors[k] = moments(positions, own / own.sum())
+                centre, factor = moments(positions, own / own.sum())
+                if has_full_rank(factor):
+                    centres[k], factors[k] = centre, factor
         # A mode that these draws underrate must keep a chance to show its mass.
         shares = 0.9 * owned.sum(axis=1) / owned.sum() + 0.1 / len(owned)
         return Students(shares, centres, factors, self.cauchy)
@@ -85,7 +88,7 @@ def matching(positions: np.ndarray) -> Students | None:
     if len(np.unique(rows[:, 0])) <= 3 * rows.shape[1] or not np.ptp(rows, axis=0).all():
         return None
     centre, factor = moments(rows, np.full(len(rows), 1 / len(rows)))
-    return Students(np.ones(1), centre[None], factor[None])
+    return Students(np.ones(1), centre[None], factor[None]) if has_full_rank(factor) else None
 
 
 def moments(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

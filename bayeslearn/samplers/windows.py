@@ -75,7 +75,9 @@ def refined(warm: Warm, records: Records, restarts: int) -> Warm:
     """With a better metric, from a window that ran under the present one."""
     warm = warm._replace(restarts=warm.restarts + restarts, diverged=bool(records.diverging.any()))
     draws, gradients = (pooled(field) for field in (records.positions, records.gradients))
-    if len(draws) < 4 or not draws.any():
+    # Chains that run off along a ridge reach values whose squares overflow.
+    measurable = all(np.abs(field).max(initial=0) < 1e150 for field in (draws, gradients))
+    if len(draws) < 4 or not (draws.any() and measurable):
         return warm._replace(gain=np.inf, oddness=np.inf)
     old = warm.tuning.metric
     new = old.refined(draws, gradients)
@@ -99,7 +101,8 @@ def for_funnels(warm: Warm, records: Records) -> Warm:
         return warm
     draws = pooled(records.positions)
     scales = draws.std(axis=0)
-    mild = len(draws) > len(scales) and scales.all() and np.linalg.cond(draws / scales) < _MILD
+    mild = len(draws) > len(scales) and scales.all() and np.isfinite(scales).all()
+    mild = mild and np.linalg.cond(draws / scales) < _MILD
     return (warm.under(diagonal(scales)) if mild else warm)._replace(funnelled=True)
 
 

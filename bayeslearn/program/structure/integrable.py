@@ -1,7 +1,7 @@
 """Whether a program has an exact posterior, and its density once the conjugate sites are gone.
 
 What is left must be at most two scalars that enter smoothly, as scales and hyperparameters do.
-A scan can find every mode of those. It cannot for a frequency or a kink, so they are refused.
+A scan can find every mode of those. It cannot for a frequency, a location or a kink.
 """
 
 import math
@@ -35,6 +35,7 @@ from bayeslearn.program.structure.gaussian import (
     obstacles,
     roles,
 )
+from bayeslearn.program.structure.nonlinear import located_in
 from bayeslearn.program.tracing import FrozenLayout, flatten
 
 _MOST_CASES = (2**16, 256, 16)  # by the number of scalars that each case is integrated over
@@ -169,10 +170,13 @@ def _require_scales(graph: Dependence, block: Collection[str], scalars: list[str
         *roughly_entering(graph, spreads, with_data=True),
         *roughly_entering(graph, means + others, with_data=False),
     }
+    located = located_in(graph, spreads)
     found, (added, multiplying) = obstacles(graph, means), _entries(graph, block, means)
     for name in scalars:
         if name in rough:
             raise NotExact(f"site {name!r} enters through an operation not known to be linear")
+        if name in located:
+            raise NotExact(f"site {name!r} locates a feature of a scale among the data")
         if name in multiplying and graph.latents[name].unbounded and name not in found.bent:
             raise NotExact(f"site {name!r} multiplies a coefficient of {quoted(block)}")
         if name in added and name in graph.behind(*spreads):

@@ -1,0 +1,116 @@
+"""Improper priors on scales and shapes, whose density levels off where a straight walk cannot go.
+
+As the scale of a hierarchy vanishes, the likelihood tends to that of complete pooling and not to
+zero (Hobert and Casella 1996). The joint density hides this in the neck of a funnel. A shape such
+as degrees of freedom has a limit too, beyond which the density is rounding noise.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+import numpy as np
+import numpyro.distributions as dist
+
+from bayeslearn.program.graph import Node, evaluate
+from bayeslearn.program.sites import Site
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.integrable import Collapsed, NotExact, integrable
+from bayeslearn.samplers.independent import batched
+
+_GRID = np.arange(-60.0, 61.0, 2)  # unconstrained values, which for a scale are logs
+_LEVEL = 1e-3  # nats between nodes
+_LARGEST_SHAPE = 1e9
+_MOST_COORDINATES = 8  # of each site
+
+
+def unconfined(graph: Dependence, suspects: Collection[str], position: np.ndarray) -> Iterator[str]:
+    """Those of the sites with improper priors along which the mass is infinite."""
+    for name in suspects:
+        indices = np.flatnonzero(graph.target.owners == name)[:_MOST_COORDINATES]
+        if any(_has_level_limit(graph, name, index, position) for index in indices):
+            yield name
+    with suppress(NotExact):
+        yield from _with_level_marginal(graph, suspects, position)
+
+
+def _has_level_limit(graph: Dependence, name: str, index: int, position: np.ndarray) -> bool:
+    """Follow one coordinate to either end, with the latents that it spreads at their centres."""
+    entered = [site for site in graph.entered_by(name) if site.name != name]
+    shapes = [x for site in entered for x in _shapes(site) if name in graph.behind(x)]
+    pooled = [
+        site
+        for site in entered
+        if site.role == "latent" and _has_centre(site) and name in graph.behind(*_spreads(site))
+    ]
+    if not (pooled or shapes):
+        return False
+    others = [site for site in graph.sites.values() if site not in pooled]
+    terms = [x for site in others for x in (site.total, site.log_jacobian) if x]
+
+    def at(value: float) -> tuple[float, float, float]:
+        """The density of all but the pooled sites, their own priors', and the largest shape."""
+        given = {graph.target.trace.position: np.r_[position[:index], value, position[index + 1 :]]}
+        size = max(map(np.max, evaluate(shapes, given)), default=0.0)
+        if size > _LARGEST_SHAPE:
+            return np.nan, np.nan, size
+        for site in pooled:
+            given[site.value] = np.broadcast_to(_centre(site, given), site.value.shape)
+        own = [site.total for site in pooled if site.total]
+        return float(sum(evaluate(terms, given))), float(sum(evaluate(own, given))), size
+
+    heights, priors, sizes = np.array([at(value) for value in _GRID]).T
+    usable = np.flatnonzero(np.isfinite(heights + priors))
+    for near, far in (usable[1::-1], usable[-2:]) if len(usable) > 3 else ():
+        # Only a prior that closes in on its centre makes the centre stand for all of it.
+        closing = priors[far] > priors[near] + 0.5
+        growing = not pooled and sizes[far] > np.sqrt(_LARGEST_SHAPE) and sizes[far] > sizes[near]
+        if (closing or growing) and heights[far] > heights[near] - _LEVEL:
+            return True
+    return False
+
+
+def _with_level_marginal(
+    graph: Dependence, suspects: Collection[str], position: np.ndarray
+) -> Iterator[str]:
+    """With a Gaussian block integrated out, either tail of a scale can be read directly."""
+    problem = integrable(graph)
+    if not problem.block or len(problem.collapsed.closed) > 1:
+        return
+    chosen = np.isin(graph.target.owners, problem.scalars)
+    for place, name in enumerate(map(str, graph.target.owners[chosen])):
+        if name not in suspects or name in problem.locations:
+            continue
+        points = np.tile(np.r_[position[chosen], problem.cases[0]], (len(_GRID), 1))
+        points[:, place] = _GRID
+        heights = batched(Collapsed.log_density, problem)(points)
+        heights = np.where(heights < np.inf, heights, -np.inf)
+        top = int(heights.argmax())
+        for tail in (heights[top:], heights[top::-1]) if heights[top] > heights.min() + 10 else ():
+            # Rounding spoils the far tail, so it is read 12 to 16 units from the top.
+            if len(tail) > 8 and np.isfinite(tail[8]) and np.ptp(tail[6:9]) < _LEVEL:
+                yield name
+
+
+def _shapes(site: Site) -> list[Node]:
+    return [x for key, x in site.parameters.items() if key.startswith(("df", "concentration"))]
+
+
+def _spreads(site: Site) -> list[Node]:
+    return [node for key, node in site.parameters.items() if key != "loc"]
+
+
+def _has_centre(site: Site) -> bool:
+    located = "loc" in site.parameters and (site.unbounded or site.family is dist.LogNormal)
+    return located or site.family in (dist.Beta, dist.Gamma, dist.Dirichlet)
+
+
+def _centre(site: Site, given: dict[Node, np.ndarray]) -> np.ndarray:
+    own = dict(zip(site.parameters, evaluate(list(site.parameters.values()), given), strict=True))
+    with np.errstate(all="ignore"):
+        if site.family is dist.Beta:
+            return own["concentration1"] / (own["concentration1"] + own["concentration0"])
+        if site.family is dist.Gamma:
+            return own["concentration"] / own["rate"]
+        if site.family is dist.Dirichlet:
+            return own["concentration"] / own["concentration"].sum(axis=-1, keepdims=True)
+        return np.exp(own["loc"]) if site.family is dist.LogNormal else own["loc"]

@@ -1,0 +1,301 @@
+"""The modes of a rugged density, by scanning its few rugged coordinates over their prior's range.
+
+At each node of a scan the other coordinates are optimised, so for a period it is a periodogram of
+the program's own likelihood. Coordinates whose effects add, as two sinusoids' do, are scanned in
+turn, and the rest together. Each round begins afresh, with other phases, widths and orders.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+from scipy.sparse.csgraph import connected_components
+
+from bayeslearn.optimize.newton import NEGLIGIBLE, Peak, Search, polish
+from bayeslearn.optimize.objective import Objective, Points
+from bayeslearn.optimize.slices import Axis, Grid, nonlinear_axes, probe, resolving_grid
+from bayeslearn.optimize.starts import scatter
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.nonlinear import predictors
+
+# The prior's quantiles at which successive rounds hold a width, a phase or an eccentricity.
+_LEVELS = (0.5, 0.05, 0.8, 0.25, 0.005, 0.95, 0.65, 0.12, 0.38, 0.02)
+_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_SWEEPS = 5, 14, 3
+_WORK_PER_SCAN, _FEWEST_NODES, _MOST_NODES = 1e9, 2**13, 2**17
+_UNRESOLVED = 0.01  # of the prior's mass
+_SHORTLIST, _MOST_POLISHED, _FEWEST_POLISHED = 96, 32, 3
+_LIGHT = 12.0  # nats below the highest peak
+_NOTABLE = 0.02  # of the mass. Lighter modes than this that keep turning up make it diffuse.
+_STEPS = 2.0 ** np.arange(-36, 8)
+
+
+def scanned_peaks(
+    objective: Objective, known: Sequence[Peak], rng: np.random.Generator
+) -> list[Peak] | None:
+    """The `known` peaks and those of a scan, highest first. None if the density is not rugged."""
+    if not known or objective.target.concave:
+        return None
+    position = known[0].position
+    axes = nonlinear_axes(objective, position)
+    rugged, stepped = [], []
+    for axis in axes:
+        maxima, steps = probe(objective, axis, position, rng)
+        # The best fit so far may be a broad one, which would smooth a narrow line away.
+        for level in (0.05, 0.5) if len(axes) > 1 and maxima < 3 else ():
+            others, own = probe(objective, axis, _held(position, axes, [level] * len(axes)), rng)
+            maxima, steps = max(maxima, others - 3), steps or own
+        rugged += [axis] * (maxima >= 3 or steps)
+        stepped += [axis.index] * steps
+    return _Scan(objective, axes, rugged, stepped, rng, list(known)).run() if rugged else None
+
+
+@dataclass
+class _Scan:
+    objective: Objective
+    axes: list[Axis]
+    rugged: list[Axis]
+    stepped: list[int]
+    rng: np.random.Generator
+    peaks: list[Peak]
+    remainder: float = -math.inf  # the log mass at nodes that were not followed up
+
+    def run(self) -> list[Peak]:
+        origin = self.peaks[0].position
+        self.peaks = [] if self.stepped else [peak for peak in self.peaks if peak.settled]
+        groups = self._groups(origin)
+        orders = list(itertools.islice(itertools.permutations(groups), _MOST_ROUNDS))
+        fewest = max(len(orders) + 1, 2 if len(self.axes) == 1 else _FEWEST_ROUNDS)
+        shifts = self.rng.integers(len(_LEVELS), size=len(self.axes))
+        coverage, heights, complete = np.zeros(len(groups)), [], False
+        for number, order in zip(range(_MOST_ROUNDS), itertools.cycle(orders)):
+            # The first rounds move all coordinates alike, so that each is sure to be held low.
+            places = (number + shifts * (number >= _FEWEST_ROUNDS)) % len(_LEVELS)
+            start = _held(origin, self.axes, np.take(_LEVELS, places))
+            before = list(self.peaks)
+            height, covered = self._round(start, order)
+            coverage += [covered[group] for group in groups]
+            heights.append(height)
+            if not self.peaks or coverage.min() * _MOST_ROUNDS < (number + 1) * (number > 1):
+                break
+            self._relatives()
+            origin = self.peaks[0].position
+            repeated = sum(height > self.peaks[0].value - 3 for height in heights) > 1
+            fresh = self._share_of([p for p in self.peaks if not any(p is q for q in before)])
+            settled = fresh < (_NOTABLE if self._diffuse or self.stepped else NEGLIGIBLE / 4)
+            if complete := number + 1 >= fewest and repeated and settled and coverage.min() >= 1:
+                break
+        search: Search = "diffuse" if self._diffuse else "scanned"
+        if not (complete and self.peaks[0].settled):
+            search = "unresolved"
+        kept = [peak for peak in self.peaks[1:] if peak.settled]
+        if not self.peaks:
+            self.peaks = [polish(self.objective, origin)]
+        return [peak._replace(search=search) for peak in (self.peaks[0], *kept)]
+
+    def _round(
+        self, position: np.ndarray, order: Sequence[tuple[int, ...]]
+    ) -> tuple[float, dict[tuple[int, ...], float]]:
+        """The height that was reached, and how many times over each group's modes were covered."""
+        position = self._profile(position[None], 50, self.axes).positions[0]
+        grids, covered, height = [], {}, -math.inf
+        for axis in self.rugged:
+            grids.append(resolving_grid(self.objective, axis, position, self._budget, self.rng))
+        singles = [(place,) for group in order for place in group]
+        turns = [*order, *singles * (_MOST_SWEEPS - 1)] if len(singles) > 1 else singles
+        idle = 0
+        for turn, group in enumerate(turns):
+            design, share = self._design(position, group, grids)
+            if turn < len(order):
+                covered[group] = share
+            best = self._follow(design, group, grids)
+            if best and best.value > height + 0.5:
+                position, height, idle = best.position, best.value, int(len(group) == 1)
+            else:
+                idle += 1
+            if idle >= len(singles) and turn + 1 >= len(order):
+                break
+        return height, covered
+
+    def _design(
+        self, position: np.ndarray, group: tuple[int, ...], grids: list[Grid]
+    ) -> tuple[np.ndarray, float]:
+        """A grid for one coordinate, or a random sample of the product of several grids."""
+        own = [grids[place] for place in group]
+        wanted = math.prod(4 * grid.maxima for grid in own)
+        count = len(own[0].nodes) if len(own) == 1 else min(max(wanted, 512), self._budget)
+        design = np.tile(position, (count, 1))
+        for place, grid in zip(group, own, strict=True):
+            ranks = np.linspace(0, len(grid.nodes) - 1, count)
+            ranks = self.rng.permutation(ranks) if len(own) > 1 else ranks
+            design[:, self.rugged[place].index] = np.interp(
+                ranks, np.arange(len(grid.nodes)), grid.nodes
+            )
+        resolved = all(grid.unresolved <= _UNRESOLVED for grid in own)
+        return design, resolved * (1.0 if len(own) == 1 else min(count / wanted, 1.0))
+
+    def _follow(self, design: np.ndarray, group: tuple[int, ...], grids: list[Grid]) -> Peak | None:
+        """Profile every node roughly, climb from the best, and give the highest peak of those."""
+        rough = self._profile(design, 8, self.rugged)
+        heights, single = rough.values, len(group) == 1
+        padded = np.r_[-np.inf, heights, -np.inf]
+        summits = (heights > padded[:-2]) & (heights >= padded[2:]) if single else heights > -np.inf
+        ranked = np.flatnonzero(summits)[np.argsort(-heights[summits])]
+        if not len(ranked):
+            return None
+        starts = rough.positions[ranked[:_SHORTLIST]]
+        scales = np.tile(self._widths(starts[0]), (len(starts), 1))
+        for axis, grid in zip(self.rugged, grids, strict=True):
+            spacing = np.interp(starts[:, axis.index], grid.nodes, np.gradient(grid.nodes))
+            scales[:, axis.index] = spacing / 4
+        best, cut = self._settle(starts, scales)
+        if single and best and best.settled and best.value > self.peaks[0].value - 1:
+            (place,) = group
+            cut = max([cut, *heights[ranked[_SHORTLIST:][:1]], np.median(heights)])
+            index, nodes = self.rugged[place].index, grids[place].nodes
+            lengths = np.gradient(nodes)
+            for peak in (peak for peak in self.peaks if peak.settled):
+                reach = 3 * np.linalg.norm(peak.factor[index])
+                if peak.value > best.value - _LIGHT:
+                    lengths[np.abs(nodes - peak.position[index]) < reach] = 0
+            # The other coordinates are taken to have the same volume as at the highest peak.
+            width = np.linalg.norm(best.factor[index]) * math.sqrt(2 * math.pi)
+            mass = special.logsumexp(np.minimum(heights, cut), b=lengths / width)
+            self.remainder = max(self.remainder, best.log_mass - best.value + mass)
+        return best
+
+    def _relatives(self) -> None:
+        """Modes that differ from the highest only in other coordinates, as a sign and phase do."""
+        target, fixed = self.objective.target, [axis.index for axis in self.rugged]
+        for peak in [peak for peak in self.peaks if peak.value > self.peaks[0].value - 7][:6]:
+            starts = scatter(target, 24, 1, self.rng)
+            starts[:, fixed] = peak.position[fixed]
+            scales = np.ones(target.size)
+            scales[fixed] = 0
+            ends = self.objective.climb(starts, 100, scales).positions
+            self._settle(ends, np.tile(self._widths(peak.position), (len(ends), 1)))
+
+    def _settle(self, starts: np.ndarray, scales: np.ndarray) -> tuple[Peak | None, float]:
+        """Record the peaks above these starts. Gives the highest, and the best height left over."""
+        moving = scales.copy()
+        moving[:, self.stepped] = 0
+        ends = self.objective.climb(starts, 60, moving)
+        reached: list[Peak] = []
+        polished, cut = 0, -math.inf
+        for row in np.argsort(-ends.values)[: np.isfinite(ends.values).sum()]:
+            if not (peak := self._known(ends.positions[row], ends.values[row])):
+                light = bool(self.peaks) and ends.values[row] < self.peaks[0].value - _LIGHT
+                if polished >= (_FEWEST_POLISHED if light else _MOST_POLISHED):
+                    cut = ends.values[row]
+                    break
+                peak, polished = self._peak_above(ends.positions[row], scales[row]), polished + 1
+                if same := self._known(peak.position, peak.value):
+                    peak = same
+                else:
+                    rest = [p for p in self.peaks if not _covers(peak, p.position, p.value)]
+                    self.peaks = sorted([*rest, peak], key=lambda each: -each.value)
+            reached.append(peak)
+        return max(reached, key=lambda peak: peak.value, default=None), cut
+
+    def _known(self, position: np.ndarray, value: float) -> Peak | None:
+        return next((peak for peak in self.peaks if _covers(peak, position, value)), None)
+
+    def _peak_above(self, start: np.ndarray, scales: np.ndarray) -> Peak:
+        if not self.stepped:
+            peak = polish(self.objective, start, np.diag(scales))
+            if peak.settled:
+                return peak
+            start = peak.position
+        # Steps and kinks have no useful derivatives. A random search finds the top along them, and
+        # the fall from it gives their widths.
+        rough = np.isin(np.arange(len(start)), [axis.index for axis in self.rugged])
+        for _ in range(4):
+            moves = self.rng.standard_normal((96, len(start))) * 2 ** self.rng.uniform(
+                -3, 5, (96, 1)
+            )
+            trials = np.vstack([start, start + moves * scales * rough])
+            best = trials[[self.objective.evaluate(trials).values.argmax()]]
+            start = self.objective.climb(best, 20, scales * ~rough).positions[0]
+        factor = np.diag(np.where(rough, self._widths(start, outermost=True), self._widths(start)))
+        if rough.all():
+            return Peak(start, self.objective.evaluate(start[None]).values[0], factor, True)
+        peak = polish(self.objective, start, factor[:, ~rough])
+        factor[:, ~rough] = peak.factor
+        return peak._replace(factor=factor)
+
+    def _profile(self, positions: np.ndarray, evaluations: int, fixed: list[Axis]) -> Points:
+        scales = self._widths(positions[len(positions) // 2])
+        scales[[axis.index for axis in fixed]] = 0
+        return self.objective.climb(positions, evaluations if scales.any() else 1, scales)
+
+    def _widths(self, position: np.ndarray, outermost: bool = False) -> np.ndarray:
+        """About a standard deviation along each coordinate, from the way to a fall of 2 nats.
+
+        The `outermost` width spans the small steps about a peak, on whichever side they go further.
+        """
+        steps = _STEPS[:, None] * np.maximum(np.abs(position), 1)
+        moves = (steps[:, :, None] * np.eye(len(position))).reshape(-1, len(position))
+        heights = self.objective.evaluate(
+            position + np.vstack([moves, -moves, 0 * position])
+        ).values
+        with np.errstate(invalid="ignore"):
+            falls = heights[-1] - heights[:-1].reshape(2, *steps.shape)
+        fallen = ~(falls.min(axis=0) < 5) if outermost else ~(falls.mean(axis=0) < 2)
+        first = np.where(fallen.any(axis=0), fallen.argmax(axis=0), np.searchsorted(_STEPS, 1))
+        return steps[first, np.arange(len(position))] / 3
+
+    def _groups(self, position: np.ndarray) -> list[tuple[int, ...]]:
+        """The rugged coordinates, in sets whose effects on the predictors add to each other's."""
+        target, count, trials = self.objective.target, len(self.rugged), 32
+        if count == 1:
+            return [(0,)]
+        nodes = [x for own in predictors(Dependence(target)).values() for x in own]
+        levels = self.rng.uniform(0.1, 0.9, (2, trials, len(self.axes)))
+        here, there = (np.array([_held(position, self.axes, x) for x in own]) for own in levels)
+
+        def moved(*places: int) -> np.ndarray:
+            chosen = np.isin(np.arange(target.size), [self.rugged[at].index for at in places])
+            named = {str(number): node for number, node in enumerate(nodes)}
+            values = target.compute(named, np.where(chosen, there, here)).values()
+            return np.nan_to_num(np.hstack([x.reshape(trials, -1) for x in values]))
+
+        coupled, base = np.eye(count, dtype=bool), moved()
+        for first, second in itertools.combinations(range(count), 2):
+            effects = np.array([moved(first), moved(second), moved(first, second)]) - base
+            interaction = np.abs(effects[2] - effects[0] - effects[1]).sum(axis=1)
+            alone = np.abs(effects[:2]).sum(axis=2).min(axis=0)
+            coupled[first, second] = np.sum(interaction > 0.2 * alone) > np.sum(alone > 0) / 2
+        total, labels = connected_components(coupled, directed=False)
+        return [tuple(np.flatnonzero(labels == label)) for label in range(total)]
+
+    def _share_of(self, some: Sequence[Peak]) -> float:
+        return sum(math.exp(peak.log_mass - self._log_mass) for peak in some if peak.settled)
+
+    @property
+    def _log_mass(self) -> float:
+        return np.logaddexp.reduce([peak.log_mass for peak in self.peaks if peak.settled])
+
+    @property
+    def _diffuse(self) -> bool:
+        # A tenth of what is negligible, since the remainder's volume is only roughly known.
+        return self.remainder > self._log_mass + math.log(NEGLIGIBLE / 10)
+
+    @property
+    def _budget(self) -> int:
+        affordable = _WORK_PER_SCAN / self.objective.target.density.work
+        return int(np.clip(affordable, _FEWEST_NODES, _MOST_NODES))
+
+
+def _covers(peak: Peak, position: np.ndarray, value: float) -> bool:
+    """Whether a point is on the top of this peak, and no higher."""
+    near = value < peak.value + 0.1 and peak.settled
+    return near and peak.distances(position[None])[0] < 1.5
+
+
+def _held(position: np.ndarray, axes: Sequence[Axis], levels: Iterable[float]) -> np.ndarray:
+    moved = position.copy()
+    for axis, level in zip(axes, levels, strict=True):
+        moved[axis.index] = axis.quantile(level)
+    return moved

@@ -1,0 +1,169 @@
+"""The likelihood along one coordinate: whether it is rugged, and a grid that resolves it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.optimize.objective import LIKELIHOOD, PRIOR, Objective
+from bayeslearn.program.graph import evaluate
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.nonlinear import locations, nonlinear_sites, predictors
+
+_MOST_AXES = 12
+_SEGMENT = 32  # nodes that are judged, and refined, together
+_PRIOR_DEPTH = 9.0  # nats below its top at which a prior's range ends
+# The mean squared difference of neighbours over the variance (von Neumann 1941). It is 2 for
+# unrelated values, and 1 for a wave with six nodes to a cycle.
+_RESOLVED = 1.0
+_FINEST = 3e-8  # prior mass between nodes. A period whose prior reaches zero has no other limit.
+
+
+class Axis(NamedTuple):
+    """A coordinate of the position, with its prior's distribution function at some `knots`.
+
+    `landmarks` are the prior's levels at the data, if the coordinate is a location among them.
+    """
+
+    index: int
+    knots: np.ndarray
+    levels: np.ndarray
+    landmarks: np.ndarray
+
+    def quantile(self, levels: np.ndarray | float) -> np.ndarray:
+        return np.interp(levels, self.levels, self.knots)
+
+    def through(self, position: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Copies of a position, moved to these quantiles of the prior."""
+        positions = np.tile(position, (len(levels), 1))
+        positions[:, self.index] = self.quantile(levels)
+        return positions
+
+
+class Grid(NamedTuple):
+    """Nodes along an axis, which leave a share `unresolved` of its prior too coarsely covered."""
+
+    nodes: np.ndarray
+    maxima: int
+    unresolved: float
+
+
+def nonlinear_axes(objective: Objective, position: np.ndarray) -> list[Axis]:
+    """The coordinates that the program's structure does not show to be harmless."""
+    target = objective.target
+    graph = Dependence(target)
+    indices = np.flatnonzero(np.isin(target.owners, nonlinear_sites(graph)))
+    if not 0 < len(indices) <= _MOST_AXES:
+        return []
+    columns = dict(locations(graph, [x for own in predictors(graph).values() for x in own]))
+    prior = objective.of(PRIOR)
+    return [_axis(prior, position, at, columns.get(target.owners[at])) for at in indices]
+
+
+def probe(
+    objective: Objective, axis: Axis, position: np.ndarray, rng: np.random.Generator
+) -> tuple[int, bool]:
+    """How many maxima a coarse slice has, and whether it moves by steps, with no gradient."""
+    levels = _first_levels(axis, rng)
+    points = objective.of(LIKELIHOOD).evaluate(axis.through(position, levels))
+    heights, finite = _rounded(points.values), np.isfinite(points.values)
+    stepped = len(set(heights[finite])) > 2 and not points.gradients[finite, axis.index].any()
+    return _count_maxima(heights), stepped
+
+
+def resolving_grid(
+    objective: Objective, axis: Axis, position: np.ndarray, most: int, rng: np.random.Generator
+) -> Grid:
+    """Halve the spacing wherever neighbours are unrelated, for up to `most` nodes.
+
+    Noise passes through the same model as the signal does, so its ripples are as wide as the peak
+    that is sought. That gives the resolution without the peak having been seen.
+    """
+    likelihood = objective.of(LIKELIHOOD)
+
+    def at(levels: np.ndarray) -> np.ndarray:
+        return _rounded(likelihood.evaluate(axis.through(position, levels)).values)
+
+    levels = _first_levels(axis, rng)
+    heights = at(levels)
+    while True:
+        gaps, rough = np.diff(levels), _rough_gaps(heights)
+        split = np.flatnonzero(rough & (gaps > _FINEST))
+        split = split[np.argsort(-gaps[split])[: max(most - len(levels), 0)]]
+        if not len(split):
+            return Grid(axis.quantile(levels), _count_maxima(heights), float(gaps[rough].sum()))
+        # Evenly spaced nodes could fall in step with a wave, and show it as smooth.
+        fresh = levels[split] + gaps[split] * rng.uniform(0.4, 0.6, len(split))
+        heights = np.insert(heights, split + 1, at(fresh))
+        levels = np.insert(levels, split + 1, fresh)
+
+
+def _axis(prior: Objective, position: np.ndarray, index: int, data: np.ndarray | None) -> Axis:
+    target = prior.target
+    site = target.trace.sites[target.owners[index]]
+
+    def moved(knots: np.ndarray) -> np.ndarray:
+        return np.where(np.arange(target.size) == index, knots[:, None], position)
+
+    centre, spread = (each[index] for each in target.prior_range)
+    ends = centre + spread * np.array([-8, 8]) if np.isfinite(centre + spread) else (-24, 24)
+    for _ in range(6):
+        knots = np.linspace(ends[0], ends[1], _SEGMENT + 1)
+        heights = 0 * knots if site.improper else prior.evaluate(moved(knots)).values
+        inside = np.flatnonzero(heights >= heights.max() - _PRIOR_DEPTH)
+        ends = knots[max(inside[0] - 1, 0)], knots[min(inside[-1] + 1, _SEGMENT)]
+        if len(inside) > _SEGMENT / 3:
+            break
+    fine = np.linspace(ends[0], ends[1], 8 * _SEGMENT)
+    masses = special.softmax(np.interp(fine, knots, np.nan_to_num(heights, neginf=-1e300)))
+    marks = np.empty(0)
+    if data is not None:
+        marks = np.quantile(data, np.linspace(0, 1, _SEGMENT))
+        if not site.unbounded:
+            own = index - np.argmax(target.owners == site.name)
+            given = ({target.trace.position: row} for row in moved(fine))
+            values = [evaluate([site.value], each)[0].flat[own] for each in given]
+            marks = np.interp(marks, values, fine)
+        elif site.improper:
+            fine = np.linspace(min(fine[0], marks[0]), max(fine[-1], marks[-1]), len(fine))
+    levels = np.append(0, np.cumsum(masses[1:] + masses[:-1]))
+    levels /= levels[-1]
+    return Axis(index, fine, levels, np.interp(marks, fine, levels))
+
+
+def _first_levels(axis: Axis, rng: np.random.Generator) -> np.ndarray:
+    """Across the prior, into its tails, and across the data, which a vague prior would skip."""
+    even = (np.arange(_SEGMENT) + rng.uniform(0.2, 0.8, _SEGMENT)) / _SEGMENT
+    tails = np.array([0, 3e-4, 1e-3, 3e-3])
+    return np.unique(np.r_[even, tails, 1 - tails, axis.landmarks])
+
+
+def _rough_gaps(heights: np.ndarray) -> np.ndarray:
+    """Which gaps between nodes lie in a segment whose neighbouring values are unrelated."""
+    last = len(heights) - _SEGMENT
+    rows = np.r_[0 : last : _SEGMENT // 2, last][:, None] + np.arange(_SEGMENT)
+    # Ranks, so that one very deep trough does not make the rest look level.
+    ranks = (heights[rows][:, :, None] > heights[rows][:, None, :]).sum(axis=2)
+    unrelated = np.mean(np.diff(ranks) ** 2, axis=1) > _RESOLVED * ranks.var(axis=1)
+    # A trend or a plateau over part of a segment hides ripples from that ratio.
+    turns = np.sum(np.diff(ranks)[:, 1:] * np.diff(ranks)[:, :-1] < 0, axis=1)
+    unrelated |= (turns > _SEGMENT / 2) | _beside_plateau(ranks, turns)
+    rough = np.zeros(len(heights) - 1, bool)
+    rough[rows[unrelated, :-1]] = True
+    return rough
+
+
+def _beside_plateau(ranks: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """Segments that are mostly one level, and ripple where they are not."""
+    commonest = (ranks[:, :, None] == ranks[:, None, :]).sum(axis=2).max(axis=1)
+    return (commonest > _SEGMENT / 4) & (turns > (_SEGMENT - commonest) / 2)
+
+
+def _count_maxima(heights: np.ndarray) -> int:
+    distinct = np.r_[-np.inf, heights[np.r_[True, heights[1:] != heights[:-1]]], -np.inf]
+    return int(np.sum((distinct[1:-1] > distinct[:-2]) & (distinct[1:-1] > distinct[2:])))
+
+
+def _rounded(heights: np.ndarray) -> np.ndarray:
+    """To about ten digits, so that rounding errors on a plateau are not taken for ripples."""
+    return np.round(np.arcsinh(heights / 1e4), 10)
