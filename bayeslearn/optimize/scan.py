@@ -48,7 +48,7 @@ def scanned_peaks(
             others, own = probe(objective, axis, _held(position, axes, [level] * len(axes)), rng)
             maxima, steps = max(maxima, others - 3), steps or own
         rugged += [axis] * (maxima >= 3 or steps)
-        stepped += [axis.index] * steps
+        stepped += [axis.coordinate] * steps
     return _Scan(objective, axes, rugged, stepped, rng, list(known)).run() if rugged else None
 
 
@@ -85,7 +85,7 @@ class _Scan:
             repeated = sum(height > self.peaks[0].value - 3 for height in heights) > 1
             fresh = self._share_of([p for p in self.peaks if not any(p is q for q in before)])
             settled = fresh < (_NOTABLE if self._diffuse or self.stepped else NEGLIGIBLE / 4)
-            if complete := number + 1 >= fewest and repeated and settled and coverage.min() >= 1:
+            if complete := number + 1 >= fewest and repeated and settled and all(coverage >= 1):
                 break
         search: Search = "diffuse" if self._diffuse else "scanned"
         if not (complete and self.peaks[0].settled):
@@ -130,7 +130,7 @@ class _Scan:
         for place, grid in zip(group, own, strict=True):
             ranks = np.linspace(0, len(grid.nodes) - 1, count)
             ranks = self.rng.permutation(ranks) if len(own) > 1 else ranks
-            design[:, self.rugged[place].index] = np.interp(
+            design[:, self.rugged[place].coordinate] = np.interp(
                 ranks, np.arange(len(grid.nodes)), grid.nodes
             )
         resolved = all(grid.unresolved <= _UNRESOLVED for grid in own)
@@ -148,13 +148,13 @@ class _Scan:
         starts = rough.positions[ranked[:_SHORTLIST]]
         scales = np.tile(self._widths(starts[0]), (len(starts), 1))
         for axis, grid in zip(self.rugged, grids, strict=True):
-            spacing = np.interp(starts[:, axis.index], grid.nodes, np.gradient(grid.nodes))
-            scales[:, axis.index] = spacing / 4
+            spacing = np.interp(starts[:, axis.coordinate], grid.nodes, np.gradient(grid.nodes))
+            scales[:, axis.coordinate] = spacing / 4
         best, cut = self._settle(starts, scales)
         if single and best and best.settled and best.value > self.peaks[0].value - 1:
             (place,) = group
             cut = max([cut, *heights[ranked[_SHORTLIST:][:1]], np.median(heights)])
-            index, nodes = self.rugged[place].index, grids[place].nodes
+            index, nodes = self.rugged[place].coordinate, grids[place].nodes
             lengths = np.gradient(nodes)
             for peak in (peak for peak in self.peaks if peak.settled):
                 reach = 3 * np.linalg.norm(peak.factor[index])
@@ -168,7 +168,7 @@ class _Scan:
 
     def _relatives(self) -> None:
         """Modes that differ from the highest only in other coordinates, as a sign and phase do."""
-        target, fixed = self.objective.target, [axis.index for axis in self.rugged]
+        target, fixed = self.objective.target, [axis.coordinate for axis in self.rugged]
         for peak in [peak for peak in self.peaks if peak.value > self.peaks[0].value - 7][:6]:
             starts = scatter(target, 24, 1, self.rng)
             starts[:, fixed] = peak.position[fixed]
@@ -210,7 +210,7 @@ class _Scan:
             start = peak.position
         # Steps and kinks have no useful derivatives. A random search finds the top along them, and
         # the fall from it gives their widths.
-        rough = np.isin(np.arange(len(start)), [axis.index for axis in self.rugged])
+        rough = np.isin(np.arange(len(start)), [axis.coordinate for axis in self.rugged])
         for _ in range(4):
             moves = self.rng.standard_normal((96, len(start))) * 2 ** self.rng.uniform(
                 -3, 5, (96, 1)
@@ -227,7 +227,7 @@ class _Scan:
 
     def _profile(self, positions: np.ndarray, evaluations: int, fixed: list[Axis]) -> Points:
         scales = self._widths(positions[len(positions) // 2])
-        scales[[axis.index for axis in fixed]] = 0
+        scales[[axis.coordinate for axis in fixed]] = 0
         return self.objective.climb(positions, evaluations if scales.any() else 1, scales)
 
     def _widths(self, position: np.ndarray, outermost: bool = False) -> np.ndarray:
@@ -256,7 +256,7 @@ class _Scan:
         here, there = (np.array([_held(position, self.axes, x) for x in own]) for own in levels)
 
         def moved(*places: int) -> np.ndarray:
-            chosen = np.isin(np.arange(target.size), [self.rugged[at].index for at in places])
+            chosen = np.isin(np.arange(target.size), [self.rugged[at].coordinate for at in places])
             named = {str(number): node for number, node in enumerate(nodes)}
             values = target.compute(named, np.where(chosen, there, here)).values()
             return np.nan_to_num(np.hstack([x.reshape(trials, -1) for x in values]))
@@ -297,5 +297,5 @@ def _covers(peak: Peak, position: np.ndarray, value: float) -> bool:
 def _held(position: np.ndarray, axes: Sequence[Axis], levels: Iterable[float]) -> np.ndarray:
     moved = position.copy()
     for axis, level in zip(axes, levels, strict=True):
-        moved[axis.index] = axis.quantile(level)
+        moved[axis.coordinate] = axis.quantile(level)
     return moved

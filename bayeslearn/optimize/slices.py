@@ -25,7 +25,7 @@ class Axis(NamedTuple):
     `landmarks` are the prior's levels at the data, if the coordinate is a location among them.
     """
 
-    index: int
+    coordinate: int
     knots: np.ndarray
     levels: np.ndarray
     landmarks: np.ndarray
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
     def through(self, position: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Copies of a position, moved to these quantiles of the prior."""
         positions = np.tile(position, (len(levels), 1))
-        positions[:, self.index] = self.quantile(levels)
+        positions[:, self.coordinate] = self.quantile(levels)
         return positions
 
 
@@ -57,7 +57,7 @@ def nonlinear_axes(objective: Objective, position: np.ndarray) -> list[Axis]:
         return []
     columns = dict(locations(graph, [x for own in predictors(graph).values() for x in own]))
     prior = objective.of(PRIOR)
-    return [_axis(prior, position, at, columns.get(target.owners[at])) for at in indices]
+    return [_axis(prior, position, int(at), columns.get(target.owners[at])) for at in indices]
 
 
 def probe(
@@ -67,7 +67,7 @@ def probe(
     levels = _first_levels(axis, rng)
     points = objective.of(LIKELIHOOD).evaluate(axis.through(position, levels))
     heights, finite = _rounded(points.values), np.isfinite(points.values)
-    stepped = len(set(heights[finite])) > 2 and not points.gradients[finite, axis.index].any()
+    stepped = len(set(heights[finite])) > 2 and not points.gradients[finite, axis.coordinate].any()
     return _count_maxima(heights), stepped
 
 

@@ -72,7 +72,7 @@ def test_the_evidence_counts_a_mode_that_the_fit_missed(centre, monkeypatch):
 def test_many_modes_are_all_found_and_too_many_are_reported(monkeypatch):
     program, truth = signs(5)
     assert_evidence(bl.fit(program, seed=0).evidence(), truth, errors=4)
-    monkeypatch.setattr(search, "_MOST_MODES", 10)
+    monkeypatch.setattr(search, "MOST_MODES", 10)
     assert quiet_fit(program, seed=0).problems
     assert "probably missing" in str(quiet_fit(program, method="importance", seed=0).problems)
 
