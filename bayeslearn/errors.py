@@ -1,7 +1,7 @@
 """The errors and the warning that bayeslearn raises, and help with wording them."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
 
@@ -36,6 +36,27 @@ def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         hint = suggestion(str(value), choices)
         raise ModelError(f"{name} is one of {quoted(choices)}, not {value!r}.{hint}")
+
+
+def require_flag(name: str, value: object) -> None:
+    """Refuse anything but True and False, since text such as "no" would count as true."""
+    if not (isinstance(value, Integral) or type(value).__name__ == "bool") or value not in (0, 1):
+        raise ModelError(f"{name} is True or False, not {value!r:.60}.")
+
+
+def require_options(call: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not among those `known`."""
+    for name in given:
+        if name not in known:
+            raise ModelError(f"{call} has no option {name!r}.{suggestion(name, known)}")
+
+
+def as_names(option: str, value: object) -> list[str]:
+    """An option that is one name or several, as a list."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, Iterable) or isinstance(names, type):
+        raise ModelError(f"{option} is a name or a list of names, not {value!r:.60}.")
+    return [str(name) for name in names]
 
 
 def require_count(name: str, value: object, least: int) -> None:

@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from bayeslearn.checks.result import Calibration
-from bayeslearn.errors import DataError, FitWarning, ModelError, quoted, require_count, suggestion
+from bayeslearn.errors import (
+    DataError,
+    FitWarning,
+    ModelError,
+    as_names,
+    quoted,
+    require_count,
+    suggestion,
+)
 from bayeslearn.inference import entry
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.descriptions import ReadyMade
@@ -75,8 +83,11 @@ def calibrate(
             "all but the smallest errors."
         )
     require_executor(executor, device)
-    named = "auto" if callable(method) else method
-    Settings(seed=seed, method=named, chains=chains, draws=draws, missing=missing)  # checks them
+    named: Any = "auto" if callable(method) and not isinstance(method, type) else method
+    # Built only for its checks of these options.
+    Settings(
+        seed=seed, method=named, chains=chains, draws=draws, progress=progress, missing=missing
+    )
     if isinstance(model, ReadyMade):
         model, data = model.program, model.arguments(data, missing=missing)
     arguments, device = bind_arguments(model, data, missing), choose_device(device)
@@ -154,7 +165,7 @@ def _responses(joint: Joint, arguments: Arguments, named: Collection[str] | None
         blank = [*arguments.absent, *(n for n, value in arguments.values.items() if value is None)]
         named = [name for name in joint.latent if name in blank]
         named = [] if joint.observed else named
-    named = [named] if isinstance(named, str) else named
+    named = as_names("observed", named)
     for name in named:
         if name not in sites:
             raise ModelError(f"observed names {name!r}, not a site.{suggestion(name, sites)}")

@@ -14,7 +14,7 @@ from bayeslearn.comparison import verdicts
 from bayeslearn.comparison.dials import Dial, dial_of
 from bayeslearn.comparison.refits import evidence_of
 from bayeslearn.comparison.rules import admit
-from bayeslearn.errors import ModelError, quoted
+from bayeslearn.errors import ModelError, as_names, require_choice
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.models.priors import require_number
 from bayeslearn.results.fit import Fit
@@ -96,7 +96,9 @@ def sensitivity(
     """
     require_number("se", se, positive=True)
     require_executor(executor)
-    fits = {"a": a, "b": b}
+    if not isinstance(vary, str | None):
+        raise ModelError(f"vary is the name of one argument or setting, not {vary!r:.60}.")
+    fits, shared = {"a": a, "b": b}, as_names("shared", shared)
     for name, fit in admit(fits, shared).items():
         if not isinstance(fit, Fit):
             raise ModelError(f"{name!r} is a DataTree. Varying a prior needs the fit itself.")
@@ -147,8 +149,7 @@ class _Axis:
 
 
 def _dials(fits: dict[str, Fit], vary: str | None, of: str) -> dict[str, Dial]:
-    if of not in ("both", *fits):
-        raise ModelError(f"of is one of {quoted(['both', *fits])}, not {of!r}.")
+    require_choice("of", of, ("both", *fits))
     dials, reasons = {}, []
     for name in fits if of == "both" else [of]:
         found = dial_of(fits[name], vary)

@@ -16,7 +16,17 @@ from bayeslearn.comparison.averaging import averaged
 from bayeslearn.comparison.entries import Entry, Saved, entry_of, fitted_entries, in_turn, is_model
 from bayeslearn.comparison.rules import admit
 from bayeslearn.comparison.stacking import loo_table
-from bayeslearn.errors import DataError, FitWarning, ModelError, quoted
+from bayeslearn.errors import (
+    DataError,
+    FitWarning,
+    ModelError,
+    as_names,
+    quoted,
+    require_choice,
+    require_flag,
+    require_options,
+)
+from bayeslearn.inference.settings import OPTIONS
 from bayeslearn.models.priors import require_number
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.page import Block, Entries, Line, Remarks, Shown, Table, grouped
@@ -70,8 +80,7 @@ class Comparison(Shown):
         """
         if trees := [name for name, fit in self.fits.items() if not isinstance(fit, Fit)]:
             raise ModelError(f"Predicting needs the fit of {quoted(trees)}, and not its DataTree.")
-        if weights not in ("probability", "stacking"):
-            raise ModelError(f"weights is 'probability' or 'stacking', not {weights!r}.")
+        require_choice("weights", weights, ("probability", "stacking"))
         table = self.table if weights == "probability" else self.loo
         if table is None:
             raise ModelError("Stacking weights come from bl.compare(fits, loo=True).")
@@ -132,11 +141,16 @@ def compare(
         shared: Improper sites that all models have with the same meaning, so that they cancel.
         executor: A `concurrent.futures` executor, on which each model is fitted and its evidence
             worked out. Fits that exist already cannot leave this process, and use only threads.
-        options: Those of `fit`, such as `seed` and `draws`, for every model.
+        options: Those of `fit`, such as `seed` and `draws`, for every model. With
+            `missing="drop"`, a row that one model lacks a value in is dropped from all.
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError("compare takes two or more fits by name, as in {'small': a, 'large': b}.")
     require_number("se", se, positive=True)
+    require_flag("loo", loo)
+    require_options("compare", options, OPTIONS)
+    require_choice("missing", options.get("missing", "raise"), ("raise", "drop", "keep"))
+    shared = as_names("shared", shared)
     require_executor(executor, options.get("device"))
     before = _prior_probabilities(prior, list(fits))
     models = {name: given for name, given in fits.items() if is_model(given)}

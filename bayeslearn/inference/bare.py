@@ -8,10 +8,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bayeslearn.errors import ModelError
+from bayeslearn.errors import ModelError, require_options
 from bayeslearn.inference.entry import announce
 from bayeslearn.inference.programs import fit_program
-from bayeslearn.inference.settings import Settings
+from bayeslearn.inference.settings import OPTIONS, Settings
 from bayeslearn.program.arguments import Program
 from bayeslearn.results.fit import Fit
 from bayeslearn.runtime.seeds import choose_seed
@@ -31,6 +31,9 @@ def sample(
 
     The result's `evidence()` is the log of the density's integral.
     """
+    require_options("sample", options, OPTIONS)
+    if not callable(log_density):
+        raise ModelError(f"log_density is a function of one array, not {log_density!r:.60}.")
     settings = Settings(seed=choose_seed(seed), **options)
     if isinstance(start, dist.Distribution):
         base = start

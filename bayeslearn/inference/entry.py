@@ -31,7 +31,7 @@ def fit(
     Args:
         model: A NumPyro program, or a ready-made model such as `Linear("y ~ x")`.
         data: A mapping of the program's keyword arguments, or a table whose columns fill the
-            arguments or formula variables of the same name.
+            arguments or formula variables of the same name. Series of one length need one index.
         method: "auto", "exact", "nuts", "chees", "metropolis", "gibbs", "importance" or "smc", or
             a sampler's options, such as `NUTS(target_accept=0.95)`. A named method runs or refuses.
         chains: The number of chains.
@@ -56,8 +56,8 @@ def fit(
         progress=progress,
         device=device,
         missing=missing,
-        coords=coords or {},
-        dims=dims or {},
+        coords={} if coords is None else coords,
+        dims={} if dims is None else dims,
     )
     return announce(_dispatch(model, data, settings))
 

@@ -1,10 +1,17 @@
 """The options of one call to `fit`, checked once."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from bayeslearn.errors import ModelError, quoted, require_count, suggestion
+from bayeslearn.errors import (
+    ModelError,
+    quoted,
+    require_choice,
+    require_count,
+    require_flag,
+    suggestion,
+)
 from bayeslearn.samplers.options import SAMPLERS, Options
 
 _METHODS = ("auto", "exact", *SAMPLERS)
@@ -28,10 +35,32 @@ class Settings:
     def __post_init__(self) -> None:
         require_count("chains", self.chains, 1)
         require_count("draws", self.draws, 4)
-        if type(self.method) not in SAMPLERS.values() and self.method not in _METHODS:
+        is_named = isinstance(self.method, str) and self.method in _METHODS
+        if not is_named and type(self.method) not in SAMPLERS.values():
             raise ModelError(
                 f"method is one of {quoted(_METHODS)} or its options, not {self.method!r}."
                 + suggestion(str(self.method), _METHODS)
             )
-        if self.missing not in _MISSING:
-            raise ModelError(f"missing is one of {quoted(_MISSING)}, not {self.missing!r}.")
+        require_choice("missing", self.missing, _MISSING)
+        if self.progress is not None:
+            require_flag("progress", self.progress)
+        _require_lists("coords", self.coords, "{'group': ['a', 'b']}")
+        _require_lists("dims", self.dims, "{'effect': ['group']}")
+        for site, dims in self.dims.items():
+            if not all(isinstance(dim, str) for dim in dims):
+                raise ModelError(f"dims needs a name for each axis of {site!r}, not {dims!r}.")
+
+
+OPTIONS = tuple(each.name for each in fields(Settings))
+
+
+def _require_lists(option: str, given: Any, example: str) -> None:
+    def is_list(value: Any) -> bool:
+        # The letters of a string, or a set in whatever order it has, would mislabel the axes.
+        is_ordered = not isinstance(value, str | set | frozenset)
+        return isinstance(value, Collection) and is_ordered and getattr(value, "ndim", 1) == 1
+
+    if not (isinstance(given, Mapping) and all(map(is_list, given.values()))):
+        raise ModelError(
+            f"{option} is a dict with a list for each name, such as {example}, not {given!r:.60}."
+        )

@@ -51,7 +51,8 @@ def stacked(tables: Sequence[Any]) -> Any:
             # pandas forgets the order of levels unless every table declares the same ones.
             if isinstance(kind, pd.CategoricalDtype) and joined[name].dtype != kind:
                 levels = dict.fromkeys([*kind.categories, *joined[name].dropna().unique()])
-                joined[name] = pd.Categorical(joined[name], list(levels))
+                ordered = kind.ordered and len(levels) == len(kind.categories)
+                joined[name] = pd.Categorical(joined[name], list(levels), ordered)
         return joined
     if absent := [name for table in tables for name in columns if name not in names(table)]:
         raise DataError(f"The tables differ: not all have {quoted(dict.fromkeys(absent))}.")

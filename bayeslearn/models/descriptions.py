@@ -155,7 +155,10 @@ class Polynomial(ReadyMade):
         # A pandas Series goes by its index, as `fit.degree_probabilities` does.
         if hasattr(given, "keys") and set(given.keys()) <= set(degrees):
             given = [given.get(degree, 0.0) for degree in degrees]
-        weights = np.asarray(None if hasattr(given, "keys") else given)
+        is_flat = (
+            not hasattr(given, "keys") and np.iterable(given) and not any(map(np.iterable, given))
+        )
+        weights = np.asarray(given if is_flat else None)
         if weights.shape != (len(degrees),) or weights.dtype.kind not in "biuf":
             raise ModelError(
                 f"degree_prior needs a weight for each degree from 0 to {self.max_degree}, "

@@ -151,6 +151,11 @@ class PerTerm:
     def __post_init__(self) -> None:
         from numpyro.distributions import Distribution
 
+        if not isinstance(self.distributions, Mapping):
+            raise ModelError(
+                "PerTerm takes a dict of NumPyro distributions by term, not "
+                f"{self.distributions!r:.60}."
+            )
         for term, distribution in self.distributions.items():
             if not isinstance(distribution, Distribution) or distribution.support.is_discrete:
                 raise ModelError(

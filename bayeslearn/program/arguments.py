@@ -65,6 +65,12 @@ def bind_arguments(
     if gaps.any():
         dropped = tuple((np.flatnonzero(gaps) if positions is None else positions[gaps]).tolist())
     values = _converted(complete)
+    if positions is not None and not len(positions):
+        raise DataError("The table has no rows to fit.")
+    if positions is not None:
+        _refuse_totals(complete, values)
+    if dropped or (positions is not None and len(positions) < len(data)):
+        values = _with_codes_restored(program, values)
     named = {name: p for name, p in parameters(program).items() if not _is_variadic(p)}
     for name, parameter in named.items():
         if name not in values and parameter.default is parameter.empty:
@@ -150,7 +156,6 @@ def _unrelated(program: Program, given: Mapping[str, Any], first: Any, second: A
 
     Then it does not pair their values, as when they are two samples that happen to be of one size.
     """
-    from bayeslearn.program.tracing import trace  # which imports this module
 
     def longer(array: Any, index: Any) -> Any:
         labels = indexes.row_labels(array)
@@ -158,15 +163,41 @@ def _unrelated(program: Program, given: Mapping[str, Any], first: Any, second: A
             return array
         return rows.take(array, np.r_[: len(labels), 0])
 
+    for index in (first, second):
+        grown = {n: rows.changed(x, partial(longer, index=index)) for n, x in given.items()}
+        if _lengths(grown) == _lengths(given) or not _runs(program, _converted(grown)):
+            return False
+    return True
+
+
+def _with_codes_restored(program: Program, values: dict[str, Any]) -> dict[str, Any]:
+    """One gap makes floats of a whole column of integers, which a program may need as indices."""
+    whole = {
+        name: _widened(x.astype(np.int64))
+        for name, x in values.items()
+        if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype.kind == "f"
+        if (np.abs(x) < 2**53).all() and not (x % 1).any()
+    }
+    needed = whole and not _runs(program, values) and _runs(program, values | whole)
+    return values | whole if needed else values
+
+
+def _runs(program: Program, values: Mapping[str, Any]) -> bool:
+    from bayeslearn.program.tracing import trace  # which imports this module
+
     try:
-        for index in (first, second):
-            grown = {n: rows.changed(x, partial(longer, index=index)) for n, x in given.items()}
-            if _lengths(grown) == _lengths(given):
-                return False
-            trace(program, _converted(grown))
-    except Exception:  # The user's code can fail in any way on arrays that do not match.
+        trace(program, values)
+    except Exception:  # The user's code can fail in any way on arguments that do not suit it.
         return False
     return True
+
+
+def _refuse_totals(columns: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> None:
+    from bayeslearn.tables.cells import refuse_total
+
+    for name, array in values.items():
+        if array.dtype.kind in "if":
+            refuse_total(columns[name], array)
 
 
 def _lengths(given: Mapping[str, Any]) -> list[int | None]:

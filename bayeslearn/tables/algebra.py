@@ -41,7 +41,7 @@ def refuse_arithmetic(formula: Formula, is_measured: Callable[[str], bool]) -> N
         if word == "-" and not words[at + 1][0].isdigit():
             end = _reach(words, at + 1, _SUMS)[1]
             emptied = [*words[: at + 1], "absent", *words[end:]]
-            if _terms(emptied[1:-1]) == _terms(words[1:-1]):
+            if _terms(emptied[1:-1]) == _terms(formula.words):
                 start = (
                     _reach(words, at - 1, _SUMS)[0] if words[at - 1] not in set("+-(*:/") else at
                 )

@@ -1,5 +1,6 @@
-"""Text that passes for the levels of a factor, but is something else."""
+"""Cells that pass for data or for the levels of a factor, but are something else."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -17,6 +18,9 @@ _PLACEHOLDER = re.compile(
     r"|(?i:[(<\[]?(missing|null|blank|empty|no data|not (available|recorded))[)>\]]?"
     r"|<na>|#?n/a|n\. ?[ad]\.?|#(value!|div/0!|ref!|num!|null!|name\?))"
 )
+# Terminal colours, HTML tags, and Markdown's emphasis or quotes around a whole cell.
+_MARKUP = re.compile(r"""\x1b\[[\d;]*m|</?[a-z]+ ?/?>|^(\*\*?|__?|[`'"])([^*]+)\1$""")
+_JOINT = re.compile(r"(?<=[^\W\d])[-_ ](?=[^\W\d])")  # as in "non-smoker" and "non smoker"
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
@@ -73,16 +77,31 @@ def refuse_placeholders(
 
 
 def refuse_twins(column: pd.Series, levels: Iterable[Any], way_out: str) -> None:
-    """Refuse levels that differ only in case, spacing, Unicode form, unseen marks or a stop."""
+    """Refuse levels that differ only in case, spacing, Unicode form, markup or a full stop."""
     seen: dict[str, str] = {}
     for level in map(str, levels):
-        spaced = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
-        key = "".join(filter(str.isprintable, spaced)).rstrip(".")
+        plain = unicodedata.normalize("NFKC", html.unescape(level)).casefold().strip()
+        plain = _MARKUP.sub(r"\2", plain)
+        joined = _JOINT.sub("", " ".join(plain.split()))
+        key = "".join(filter(str.isprintable, joined)).rstrip(".")
         if seen.setdefault(key, level) != level:
             raise DataError(
                 f"Column {column.name!r} has both {seen[key]!a} and {level!a}. Spell them the "
                 f"same way, or if they are different levels, {way_out}."
             )
+
+
+def refuse_total(column: pd.Series, values: np.ndarray) -> None:
+    """Refuse a last row that is the sum of those above it."""
+    total, parts = values[-1], values[:-1]
+    # Small counts, signed values and doubling doses can add up to the last one by chance.
+    if len(parts) < 4 or (total < 100 and total % 1 == 0) or not total > 2.2 * parts.max():
+        return
+    if parts.min() >= 0 and np.isclose(parts.sum(), total, rtol=1e-6, atol=0):
+        raise DataError(
+            f"Column {column.name!r} has {total:.10g} in row {column.index[-1]}, which is the sum "
+            "of the rows above it. Remove that row if it holds totals, or else move it up."
+        )
 
 
 def first_row(column: pd.Series, cell: Any) -> Any:

@@ -164,7 +164,7 @@ def _complete_rows(
     frame: pd.DataFrame, formula: Formula, missing: str
 ) -> tuple[Table, pd.Index, tuple[int, ...], list[str]]:
     """The formula's columns without their gaps, the rows kept and dropped, and a note of it."""
-    if missing not in ("raise", "drop"):
+    if not isinstance(missing, str) or missing not in ("raise", "drop"):
         raise ModelError(f"A ready-made model takes missing='raise' or 'drop', not {missing!r}.")
     table, rows = _table(frame, (formula.response, *formula.factors)), frame.index
     notes, dropped = [], rows[:0]

@@ -127,6 +127,8 @@ def _not_a_number(column: pd.Series, cell: Any, rows: pd.Index) -> str:
         advice = "Convert dates and times to numbers in the unit you want, with pd.to_datetime."
     elif _DECIMAL_COMMA.fullmatch(cell):
         advice = 'If that is a decimal comma, read the file with decimal=","; or thousands=",".'
+    elif _DRESSED_NUMBER.fullmatch(cell):
+        advice = 'Write it as a plain number such as -1234.5, or read the file with thousands=",".'
     elif _WITH_UNIT.fullmatch(cell):
         advice = "Remove the unit from the cells."
     else:
@@ -174,7 +176,7 @@ def _cells(name: Any, values: Any) -> Any:
         if values and all(isinstance(row, list) and len(row) == 1 for row in values):
             values = [row[0] for row in values]
         # pandas would make floats of integers with gaps, and round the long ones.
-        if infer_dtype(values) == "integer" and any(map(pd.isna, values)):
+        if infer_dtype(values) == "integer" != infer_dtype(values, skipna=False):
             whole = pd.Series(values, dtype=object)
             return (whole if whole.dropna().abs().max() >= 2**63 else whole.astype("Int64")).array
         return values

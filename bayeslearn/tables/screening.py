@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from bayeslearn.errors import DataError, ModelError, quoted, suggestion
 from bayeslearn.tables import cells
@@ -16,7 +17,7 @@ from bayeslearn.tables.algebra import refuse_arithmetic
 from bayeslearn.tables.coding import Columns, Table, read, refuse_rounded_labels
 from bayeslearn.tables.expressions import Expression, comparisons
 from bayeslearn.tables.formulas import Formula
-from bayeslearn.tables.frames import distinct_cells, holds_labels
+from bayeslearn.tables.frames import distinct_cells, holds_labels, numbers
 from bayeslearn.tables.labels import is_answer
 
 
@@ -39,6 +40,8 @@ def screen(formula: Formula, table: Table, predictors: Columns, rows: pd.Index) 
         users = [expression for expression in expressions if name in expression.columns]
         check = _check_labels if isinstance(values, pd.Categorical) else _check_numbers
         check(table[name], values, users)
+    if response.is_column and is_numeric_dtype((column := table[response.label]).dtype):
+        cells.refuse_total(column, numbers(column))
     for expression in expressions:
         _check_calls(expression)
         for left, operator, right in comparisons(expression.tree):
@@ -71,6 +74,7 @@ def _check_labels(column: pd.Series, factor: pd.Categorical, users: list[Express
 def _check_numbers(column: pd.Series, values: np.ndarray, users: list[Expression]) -> None:
     if any(column.name in user.categorical | user.matched for user in users):
         refuse_rounded_labels(column)
+    cells.refuse_total(column, values)
     low, high = values.min(), values.max()
     if any(user.is_column for user in users) and 19000101 <= low < high <= 21001231:
         distinct = np.unique(values)

@@ -88,6 +88,16 @@ def test_dropping_reaches_labels_codes_and_nested_arrays():
     assert_array_equal(values["x"]["wide"], TABLE.loc[[0, 4]])
 
 
+@pytest.mark.parametrize(("y", "missing"), [(np.nan, "raise"), (1.0, "drop")])
+def test_codes_that_a_gap_made_floats_still_serve_as_indices(y, missing):
+    def grouped(group, y):
+        sample("y", dist.Normal(sample("a", dist.Normal(0, 1).expand([2]))[group], 1), obs=y)
+
+    table = pd.DataFrame({"group": [0, np.nan, 1], "y": [0.5, y, 1.5]})
+    codes = bind_arguments(grouped, table, missing).values["group"]
+    assert (codes.dtype, codes.tolist()) == (np.int64, [0, 1])
+
+
 @pytest.mark.parametrize(
     ("cells", "message"),
     [(["a", "?"], "missing value"), (["a", "a "], "both 'a' and 'a '"), (["1", "01"], "as floats")],

@@ -164,11 +164,31 @@ def test_a_placeholder_is_a_level_only_if_it_is_listed(mark, kind):
     [
         *[["none", "low", "high"], ["+", "-"], ["-", "+", "++"], ["NA", "ZA", "BW"], ["Na", "K"]],
         *[["Jan", "Feb", "May"], ["Mon", "Tue"], ["18-25", "26-40"], ["Q1", "Q2"], ["T1", "T2"]],
-        *[["yes", "no", "unknown"], ["A+", "A-", "O"], ["5 mg", "10 mg"], ["day 1", "day 14"]],
+        *[
+            ["yes", "no", "unknown"],
+            ["A+", "A-", "A", "A*"],
+            ["5 mg", "10 mg"],
+            ["day 1", "day 14"],
+        ],
     ],
 )
 def test_honest_levels_pass(levels):
     assert len(with_levels(levels).columns) == len(levels)
+
+
+@pytest.mark.parametrize(
+    "twin", ["<b>far east</b>", "**far east**", "\x1b[31mfar east\x1b[0m", "far-east", "FarEast"]
+)
+def test_markup_and_joints_make_no_new_level(twin):
+    with pytest.raises(DataError, match="'w' has both"):
+        with_levels(["far east", "west", twin])
+
+
+def test_a_row_of_totals_is_refused_but_a_doubling_dose_is_not():
+    numeric = TABLE[["y", "x"]]
+    with pytest.raises(DataError, match=r"'x' has .* in row 24, which is the sum"):
+        linear("y ~ x", pd.concat([numeric, numeric.sum().to_frame().T]))
+    assert linear("y ~ x", TABLE.assign(x=[1, *2 ** np.arange(23)])).x.shape == (24, 2)
 
 
 def test_twins_are_found_in_a_categorical_and_in_a_binary_response():

@@ -12,9 +12,8 @@ from bayeslearn.comparison.bayes_factors import BayesFactor
 from bayeslearn.comparison.hypotheses.claims import Claim, read_claims
 from bayeslearn.comparison.hypotheses.ratios import Ratio
 from bayeslearn.comparison.hypotheses.ready_made import DegreeTests, RegressionTests
-from bayeslearn.errors import ModelError, quoted
+from bayeslearn.errors import ModelError, as_names, quoted
 from bayeslearn.models.priors import require_number
-from bayeslearn.results import standing
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.page import Block, Line
 from bayeslearn.results.polynomial_fit import PolynomialFit
@@ -87,10 +86,10 @@ def hypothesis(
         ModelError: If the statement has no Bayes factor, as under an improper prior.
     """
     require_number("se", se, positive=True)
-    tests, claims = _tests(fit, se, standing.names(shared)), read_claims(statement)
+    tests, claims = _tests(fit, se, frozenset(as_names("shared", shared))), read_claims(statement)
     claim, text = claims[0], ", ".join(map(str, claims))
     rivals = _RIVALS[2:] if claim.relation == "=" else _RIVALS
-    if against not in (None, *rivals):
+    if not isinstance(against, str | None) or against not in (None, *rivals):
         raise ModelError(f"{text} is tested against one of {quoted(rivals)}, not {against!r}.")
     if claim.relation == "=":
         return _result(tests.point(claims), text, _THE_FIT)

@@ -12,7 +12,15 @@ from bayeslearn.comparison.selection.result import Selection
 from bayeslearn.comparison.selection.search import search
 from bayeslearn.comparison.selection.space import Space
 from bayeslearn.comparison.selection.weights import Weights
-from bayeslearn.errors import DataError, FitWarning, ModelError, quoted, require_count
+from bayeslearn.errors import (
+    DataError,
+    FitWarning,
+    ModelError,
+    as_names,
+    quoted,
+    require_choice,
+    require_count,
+)
 from bayeslearn.models import priors
 from bayeslearn.models.descriptions import Linear, Logistic
 from bayeslearn.models.regression import regression
@@ -58,11 +66,8 @@ def select(
     seed = choose_seed(seed)
     require_count("draws", draws, 4)
     priors.require_number("se", se, positive=True)
-    if method not in _METHODS:
-        raise ModelError(f"method is one of {quoted(_METHODS)}, not {method!r}.")
-    if not isinstance(force, Collection):
-        raise ModelError(f"force is a term or a list of terms, not {force!r}.")
-    force = [force] if isinstance(force, str) else force
+    require_choice("method", method, _METHODS)
+    force = as_names("force", force)
     kind = _family_for(model)
     full = regression(model, data, missing, screen=True)
     if len(full.design.y) <= len(full.columns):

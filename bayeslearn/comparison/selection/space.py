@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import betaln
 
-from bayeslearn.errors import ModelError, quoted, suggestion
+from bayeslearn.errors import ModelError, quoted, require_choice, suggestion
 from bayeslearn.tables.design import Design
 from bayeslearn.tables.formulas import INTERCEPT
 
@@ -37,8 +37,7 @@ class Space:
 
     @classmethod
     def of(cls, design: Design, force: Collection[str], model_prior: str) -> "Space":
-        if model_prior not in MODEL_PRIORS:
-            raise ModelError(f"model_prior is one of {quoted(MODEL_PRIORS)}, not {model_prior!r}.")
+        require_choice("model_prior", model_prior, MODEL_PRIORS)
         _require_separable(design)
         terms = tuple(term for term in design.terms if term != INTERCEPT)
         if not terms:
