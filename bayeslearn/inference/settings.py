@@ -56,8 +56,8 @@ OPTIONS = tuple(each.name for each in fields(Settings))
 
 def _require_lists(option: str, given: Any, example: str) -> None:
     def is_list(value: Any) -> bool:
-        # The letters of a string, or a set in whatever order it has, would mislabel the axes.
-        is_ordered = not isinstance(value, str | set | frozenset)
+        # A set, in whatever order it has, would mislabel the axes.
+        is_ordered = not isinstance(value, set | frozenset)
         return isinstance(value, Collection) and is_ordered and getattr(value, "ndim", 1) == 1
 
     if not (isinstance(given, Mapping) and all(map(is_list, given.values()))):

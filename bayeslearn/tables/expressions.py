@@ -205,13 +205,6 @@ def _column_nodes(node: ast.expr, code: str) -> Iterator[ast.Name]:
             children = items
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
             children = [operand]
-        case ast.Compare(left, [op], [right]) if isinstance(op, ast.In | ast.NotIn) != isinstance(
-            right, ast.List | ast.Tuple
-        ):
-            raise ModelError(
-                f"In {code!r}, 'in' takes a list and the other comparisons take one value, as in "
-                "g in ['a', 'b'] or g == 'a'."
-            )
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
             type(op) in _OPERATORS
         ):

@@ -115,6 +115,11 @@ def _check_comparison(
     rows: pd.Index,
 ) -> None:
     """`left` has a value for each row if either side has."""
+    if isinstance(operator, ast.In | ast.NotIn) != isinstance(right, ast.List | ast.Tuple):
+        raise ModelError(
+            f"In {expression.label!r}, 'in' takes a list and the other comparisons take one "
+            "value, as in g in ['a', 'b'] or g == 'a'."
+        )
     values, other = (expression.part(side).evaluate(columns, rows, {}) for side in (left, right))
     source = table.get(left.id) if isinstance(left, ast.Name) else None
     what = f"column {source.name!r}" if source is not None else repr(ast.unparse(left))

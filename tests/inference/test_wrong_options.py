@@ -30,7 +30,7 @@ def fits():
         (lambda: bl.compare(BOTH, DATA, loo="no"), "True or False"),
         (lambda: bl.compare(BOTH, DATA, shared=None), "a name or a list"),
         (lambda: bl.sample(np.sum, 0.0, chain=2), "no option 'chain'"),
-        (lambda: bl.select(LINE, DATA, force=3), "a name or a list"),
+        (lambda: bl.select(LINE, DATA, method=np.ones(2)), "method is one of"),
         (lambda: bl.hypothesis(fits()[0], "x = 0", shared=1), "a name or a list"),
         (lambda: bl.sensitivity(*fits(), vary=["scale"]), "vary is the name"),
         (lambda: bl.priors.PerTerm(["x"]), "takes a dict"),

@@ -67,6 +67,8 @@ def select(
     require_count("draws", draws, 4)
     priors.require_number("se", se, positive=True)
     require_choice("method", method, _METHODS)
+    if not isinstance(force, Collection):
+        raise ModelError(f"force is a term or a list of terms, not {force!r}.")
     force = as_names("force", force)
     kind = _family_for(model)
     full = regression(model, data, missing, screen=True)
