@@ -26,6 +26,8 @@ def has_heavy_tail(values: np.ndarray) -> bool:
     count = effective_count(offsets**2)
     if count > FEW or effective_count(np.abs(offsets)) > len(offsets) / 5:
         return False
+    if np.count_nonzero(offsets > 2 / 3) >= 10:  # a rare jump, seen often enough to be measured
+        return False
     # Ties would pass for a heavy tail, and so would values that differ only by rounding.
     tail = np.unique(np.log(offsets[offsets > 0]).round(9))
     if (length := min(len(tail) - 1, int(10 * np.sqrt(len(tail))))) < 8:
@@ -34,7 +36,7 @@ def has_heavy_tail(values: np.ndarray) -> bool:
     # and a noisy one must pass it clearly.
     if _shape(tail, length) < 0.43 + 5 / length:
         return False
-    # A peak or a rare jump has that shape too, but not to the very end.
+    # A peak has that shape too, but not to the very end.
     return _shape(tail, min(length, 40)) > (0.2 if count < FEW / 4 else 0.37)
 
 
