@@ -5,12 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayeslearn.diagnostics import convergence
+from bayeslearn.program.precision import shares_at_limits
 from bayeslearn.program.target import Target
 
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100
 _MOST_AT_A_BOUND = 0.002
 _LOWEST_BFMI = 0.3
+_AT_A_LIMIT = {
+    "cap": "A shape parameter of {} grows so large that float64 cannot compute the density, so "
+    "some of the posterior is missing. Use a prior that keeps it below 1e9.",
+    "rounding": "A probability at {} rounds to 0 or 1 in float64, so the density there is not the "
+    "model's. Look for an outlier, and pass logits or work in logs.",
+}
 
 
 def chain_problems(
@@ -59,7 +66,7 @@ def chain_problems(
 
 
 def rounding_problems(target: Target, positions: np.ndarray) -> list[str]:
-    """Mass closer to a bound than float64 can tell apart is lost, and draws pile up before it."""
+    """Mass beyond what float64 can compute is lost or distorted, and draws pile up before it."""
     for site in target.trace.having("latent"):
         own, (low, high) = positions[..., target.owners == site.name], site.resolved
         if np.mean(((own < low) | (own > high)).any(axis=-1)) > _MOST_AT_A_BOUND:
@@ -67,7 +74,12 @@ def rounding_problems(target: Target, positions: np.ndarray) -> list[str]:
                 f"The posterior of {site.name!r} reaches closer to its bound than float64 can "
                 "resolve, so some of its mass is missing. Use a prior that is less extreme there."
             ]
-    return []
+    shares = shares_at_limits(target, positions)
+    return [
+        _AT_A_LIMIT[limit].format(repr(name))
+        for (name, limit), share in shares.items()
+        if share > _MOST_AT_A_BOUND
+    ]
 
 
 def _bfmi(energy: np.ndarray) -> float:

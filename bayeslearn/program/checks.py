@@ -155,7 +155,7 @@ def _indexings(node: Node) -> Iterator[tuple[np.ndarray, int, int]]:
 def _extreme_steps(scan: Node) -> Iterator[list[Node]]:
     """The body of a scan, at the steps where its integer inputs are least and greatest."""
     body = scan.params["jaxpr"]
-    pairs = list(zip(scan.inputs, body.jaxpr.invars, strict=True))
+    pairs = list(zip(scan.inputs, body.invars, strict=True))
     scanned = [node for node, var in pairs if len(node.shape) > var.aval.ndim]
     steps = {
         np.unravel_index(extreme(value_of(node)), node.shape)[0]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from bayeslearn.program.graph import Node, Operation, bind, evaluate, upstream
+from bayeslearn.program.jaxprs import parameters_key
 from bayeslearn.runtime.batches import in_batches, worth_threads
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import Device, batch_size, in_lockstep, place
@@ -17,8 +17,6 @@ from bayeslearn.runtime.sharding import side_by_side
 
 type Data = Mapping[str, Any]
 
-# Derivative rules are new closures on every trace. The function that they belong to is in the key.
-_DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _HEAVY = 1e5
 _MOST_RETURNED = 2**21  # values from one batch, all of which cross to the host
 
@@ -96,7 +94,7 @@ class Function:
         key = (
             tuple((node.shape, node.dtype) for node in [*inputs, *constants]),
             loads,
-            tuple((op, operands, _frozen_params(params)) for op, operands, params in steps),
+            tuple((op, operands, parameters_key(op, params)) for op, operands, params in steps),
             results,
             structure,
         )
@@ -141,39 +139,3 @@ def _pack(values: Sequence[np.ndarray]) -> tuple[tuple[_Load, ...], dict[str, np
             loads.append(_Load(f"array{len(loads)}", None, value.shape))
             arrays[loads[-1].array] = value
     return tuple(loads), {name: np.asarray(array, order="C") for name, array in arrays.items()}
-
-
-def _frozen_params(params: Mapping[str, Any]) -> Hashable:
-    return tuple(_frozen(value) for name, value in params.items() if name not in _DERIVATIVE_RULES)
-
-
-def _frozen(value: Any) -> Hashable:
-    """A parameter of a primitive, in a form that is equal between traces of one program."""
-    if isinstance(value, Jaxpr | ClosedJaxpr):
-        return _frozen_jaxpr(value)
-    if isinstance(value, tuple | list):
-        return tuple(map(_frozen, value))
-    if isinstance(value, float | np.ndarray | jax.Array):
-        array = np.asarray(value)
-        return array.shape, array.dtype, array.tobytes()
-    return value
-
-
-def _frozen_jaxpr(closed: Any) -> Hashable:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    variables = [*jaxpr.constvars, *jaxpr.invars]
-    variables += [var for equation in jaxpr.eqns for var in equation.outvars]
-    numbers = {var: number for number, var in enumerate(variables)}
-
-    def atoms(some: Sequence[Any]) -> Hashable:
-        return tuple(
-            _frozen(np.asarray(atom.val)) if isinstance(atom, Literal) else numbers[atom]
-            for atom in some
-        )
-
-    return (
-        _frozen(getattr(closed, "consts", ())),
-        tuple(var.aval for var in jaxpr.invars),
-        tuple((eqn.primitive, atoms(eqn.invars), _frozen_params(eqn.params)) for eqn in jaxpr.eqns),
-        atoms(jaxpr.outvars),
-    )

@@ -1,6 +1,5 @@
 """A traced computation as a graph, which can be read, rewritten and evaluated without compiling."""
 
-import gc
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -9,19 +8,22 @@ from functools import lru_cache
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, Primitive
+from scipy import special
 
+from bayeslearn.errors import ModelError
 from bayeslearn.program import numpy_rules
 from bayeslearn.program.frozen import frozen
+from bayeslearn.program.jaxprs import Jaxpr, Literal, Primitive, jaxpr_of, library_function
 
 type Operation = Primitive | Callable[..., Any]
 
 FLOAT = np.dtype(float)
 
-_LOGS = {"xlogy": jax.lax.log, "xlog1py": jax.lax.log1p}
+# JAX builds these from many operations, some of which would have to be compiled one by one.
+_IN_SCIPY = {"ndtr": special.ndtr, "log_ndtr": special.log_ndtr}
 _serials = itertools.count()
-_TRULY_NARROW: set[int] = set()
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -44,6 +46,11 @@ class Node:
     def name(self) -> str:
         """The JAX primitive that computes this node, if one does."""
         return self.op.name if isinstance(self.op, Primitive) else ""
+
+    @property
+    def function(self) -> str:
+        """The library function, such as "ndtr", of which this node is the result, if any."""
+        return library_function(self.inputs[0].params) if self.picks else ""
 
     @property
     def picks(self) -> bool:
@@ -71,36 +78,51 @@ def scalar(function: Callable[..., Any], *inputs: Node) -> Node:
     return Node((), FLOAT, function, inputs, constant=constant)
 
 
-def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[Node], Any]:
-    """Trace a function. Gives a node for each leaf of `examples`, and its result as nodes."""
-    closed, shapes = _jaxpr(function, examples)
-    # JAX keeps its conversion of a NumPy array for as long as any of its caches holds it, whatever
-    # the precision. So a global that the user's own float32 run has read would come back rounded.
-    if narrow := _narrow_constants(closed) - _TRULY_NARROW:
-        del closed
-        jax.clear_caches()
-        gc.collect()
-        closed, shapes = _jaxpr(function, examples)
-        _TRULY_NARROW.update(narrow & _narrow_constants(closed))
-    inputs = [Node(aval.shape, aval.dtype) for aval in closed.in_avals]
-    return inputs, jax.tree.unflatten(jax.tree.structure(shapes), inline(closed, inputs))
+def capture(
+    function: Callable[..., Any], *examples: Any, reread: bool = False
+) -> tuple[list[Node], Any]:
+    """Trace a function. Gives a node for each leaf of `examples`, and its result as nodes.
+
+    `reread` is for a program's first run in a fit, which must see its globals as they are now.
+    """
+    jaxpr, shapes = jaxpr_of(function, examples, reread)
+    inputs = [Node(aval.shape, aval.dtype) for aval in jaxpr.in_avals]
+    return inputs, jax.tree.unflatten(jax.tree.structure(shapes), inline(jaxpr, inputs))
 
 
-def _jaxpr(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Any, Any]:
-    # JAX caches the trace while the traced function lives, so it gets one that dies here.
-    return jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*examples)
+def apply(function: Callable[..., Any], *inputs: Node) -> list[Node]:
+    """The results of a pure JAX function of some nodes, as primitive operations on them."""
+    shapes = (jax.ShapeDtypeStruct(node.shape, node.dtype) for node in inputs)
+    return inline(_traced(function, *shapes), inputs)
 
 
-def _narrow_constants(closed: Any) -> set[int]:
-    """Hashes of the 32-bit NumPy arrays that a trace has read."""
-    arrays = (value for value in closed.consts if isinstance(value, np.ndarray))
-    return {hash(array.tobytes()) for array in arrays if array.dtype in (np.float32, np.int32)}
+@lru_cache(maxsize=256)
+def _traced(function: Callable[..., Any], *shapes: Any) -> Jaxpr:
+    with jax.enable_x64(True):
+        return jax.make_jaxpr(function)(*shapes)
 
 
-def inline(closed: Any, inputs: Sequence[Node]) -> list[Node]:
-    """The outputs of a closed jaxpr as nodes, with its nested `jit` calls flattened."""
-    jaxpr = closed.jaxpr
-    nodes = dict(zip(jaxpr.constvars, map(datum, closed.consts), strict=True))
+def rewritten(outputs: Any, rule: Callable[[Node, Node], Node], stop: Container[Node] = ()) -> Any:
+    """A pytree of nodes after `rule` has replaced each node upstream, the inputs first.
+
+    The rule gets a node, and the same node with its inputs already replaced.
+    """
+    copies: dict[Node, Node] = {}
+    for node in upstream(jax.tree.leaves(outputs), stop):
+        if node in stop:
+            continue
+        copy = node
+        if not node.constant and any(operand in copies for operand in node.inputs):
+            inputs = tuple(copies.get(operand, operand) for operand in node.inputs)
+            copy = Node(node.shape, node.dtype, node.op, inputs, node.params)
+        if (copy := rule(node, copy)) is not node:
+            copies[node] = copy
+    return jax.tree.map(lambda node: copies.get(node, node), outputs) if copies else outputs
+
+
+def inline(jaxpr: Any, inputs: Sequence[Node]) -> list[Node]:
+    """The outputs of a jaxpr as nodes, with its nested `jit` calls flattened."""
+    nodes = dict(zip(jaxpr.constvars, map(datum, jaxpr.consts), strict=True))
     nodes.update(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> Node:
@@ -160,7 +182,7 @@ def _compute(node: Node, values: Mapping[Node, Any]) -> Any:
     operands = [values[operand] for operand in node.inputs]
     if node.picks:
         return _pick(*operands, **node.params)
-    if node.name in numpy_rules.RULES:
+    if numpy_rules.applies(node.name, operands, node.dtype):
         result = numpy_rules.RULES[node.name](*operands, **node.params)
         return result if node.dtype is None else np.asarray(result, node.dtype)
     assert node.op is not None, "an input was left without a value"
@@ -174,15 +196,15 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
     constant = all(node.constant for node in operands)
     if op.name == "jit":
         return inline(params["jaxpr"], operands)
+    if equation.effects:
+        _require_no_side_effect(equation)
+    called = library_function(params)
     if op.name == "custom_jvp_call" and constant:
+        if called in _IN_SCIPY:
+            return [datum(_IN_SCIPY[called](value_of(operands[0])))]
         return inline(params["call_jaxpr"], operands)
-    if (
-        op.name == "custom_jvp_call"
-        and (log := _LOGS.get(_called(params)))
-        and operands[0].constant
-    ):
-        shapes = (jax.ShapeDtypeStruct(node.shape, node.dtype) for node in operands)
-        return inline(_times_log(log, *shapes), operands)
+    if called in _TIMES_LOG and operands[0].constant:
+        return apply(_TIMES_LOG[called], *operands)
     if op.name == "convert_element_type" and operands[0].dtype == avals[0].dtype:
         return [operands[0]]
     if op.name == "reshape" and operands[0].shape == avals[0].shape and not params["dimensions"]:
@@ -205,14 +227,26 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
     ]
 
 
-def _called(params: Mapping[str, Any]) -> str:
-    return params["call_jaxpr"].jaxpr.debug_info.func_name
+def _require_no_side_effect(equation: Any) -> None:
+    """A graph keeps only the operations whose results are used, and in any order that suits."""
+    if any("Debug" not in type(effect).__name__ for effect in equation.effects):
+        raise ModelError(
+            f"The program has a side effect ({equation.primitive.name}), as a jax.Ref or an "
+            "io_callback does, and a density must be a pure function of its latents. Update arrays "
+            "by x.at[...].set(...), and call Python by jax.pure_callback."
+        )
 
 
-@lru_cache(maxsize=64)
-def _times_log(log: Callable[[Any], Any], *shapes: Any) -> Any:
-    """x log y. JAX's has no gradient at 0 log 0, as at a row with no exposure and no events."""
-    return jax.make_jaxpr(lambda x, y: x * log(y + (x == 0)))(*shapes)
+def _xlogy(x: jax.Array, y: jax.Array) -> jax.Array:
+    """JAX's own has no gradient at 0 log 0, as at a row with no exposure and no events."""
+    return x * jnp.log(jnp.where(x != 0, y, jnp.where(jnp.isnan(y), y, 1)))
+
+
+def _xlog1py(x: jax.Array, y: jax.Array) -> jax.Array:
+    return x * jnp.log1p(jnp.where(x != 0, y, jnp.where(jnp.isnan(y), y, 0)))
+
+
+_TIMES_LOG = {"xlogy": _xlogy, "xlog1py": _xlog1py}
 
 
 def _pick(results: Sequence[Any], index: int) -> Any:
@@ -220,9 +254,10 @@ def _pick(results: Sequence[Any], index: int) -> Any:
 
 
 def _settled_case(predicate: Node) -> int | None:
-    """1 if a `where` always takes its first branch, as NumPyro's checks of valid data do."""
-    if predicate.constant and predicate.dtype == bool and value_of(predicate).all():
-        return 1
+    """The branch that a `where` always takes, as NumPyro's checks of valid data do."""
+    if predicate.constant and predicate.dtype == bool:
+        chosen = value_of(predicate)
+        return 1 if chosen.all() else None if chosen.any() else 0
     return None
 
 

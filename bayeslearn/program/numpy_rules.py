@@ -1,12 +1,35 @@
 """JAX's common primitives in NumPy, so that data-only terms need no compiling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.lax import GatherScatterMode
 from scipy import special
 
 type Rule = Callable[..., Any]
+
+_ORDINARY = {np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
+
+
+def applies(name: str, operands: Sequence[Any], dtype: Any) -> bool:
+    """Whether the rule is known to agree with JAX. At the corners, JAX itself is asked.
+
+    The two differ on empty arrays, on narrow, unsigned and complex types, and on what is undefined
+    for integers, such as the integer nearest to infinity.
+    """
+    if name not in RULES or not all(x.size and x.dtype in _ORDINARY for x in operands):
+        return False
+    whole = dtype is not None and dtype.kind in "iu"
+    if name == "convert_element_type" and whole and operands[0].dtype.kind == "f":
+        return bool(dtype.kind == "i" and (np.abs(operands[0]) < np.iinfo(dtype).max).all())
+    if name in ("div", "rem") and whole:
+        return bool(operands[1].all())
+    if name in ("dot_general", "mul"):  # which may be asked for a wider type than they are given
+        return all(x.dtype == dtype for x in operands)
+    if name == "select_n" and operands[0].dtype != bool:
+        return bool(((operands[0] >= 0) & (operands[0] < len(operands) - 1)).all())
+    return not (whole and name == "pow")
 
 
 def _elementwise(function: Rule) -> Rule:
@@ -61,6 +84,7 @@ def _gather(
     dimension_numbers: Any,
     slice_sizes: Any,
     fill_value: Any,
+    mode: Any = None,
     **_: Any,
 ) -> np.ndarray:
     """XLA's gather: a window of `x` at each of a batch of starting points."""
@@ -73,7 +97,7 @@ def _gather(
     windows = np.lib.stride_tricks.sliding_window_view(x, slice_sizes)
     inside = np.clip(starts.T, 0, np.subtract(windows.shape[: x.ndim], 1)).T
     picked = np.array(windows[tuple(inside)])
-    if fill_value is not None:
+    if fill_value is not None and mode == GatherScatterMode.FILL_OR_DROP:
         picked[(inside != starts).any(axis=0)] = fill_value
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     picked = picked.squeeze(tuple(len(batch) + axis for axis in dropped))
@@ -149,10 +173,10 @@ RULES: dict[str, Rule] = {
     "gather": _gather,
     "integer_pow": lambda x, *, y: x**y,
     "iota": _iota,
-    "reduce_and": _reduction(np.all),
+    "reduce_and": _reduction(np.bitwise_and.reduce),
     "reduce_max": _reduction(np.max),
     "reduce_min": _reduction(np.min),
-    "reduce_or": _reduction(np.any),
+    "reduce_or": _reduction(np.bitwise_or.reduce),
     "reduce_sum": _reduction(np.sum),
     "reshape": lambda x, *, new_sizes, dimensions, **_: (
         x if dimensions is None else x.transpose(dimensions)

@@ -1,21 +1,28 @@
 """What a program says at given values, without a fit: a density, a support or a prior's mass."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeslearn.errors import DataError
+from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.arguments import Program
-from bayeslearn.program.graph import value_of
+from bayeslearn.program.description import latents_behind, priors
+from bayeslearn.program.function import Function
+from bayeslearn.program.graph import Node, rewritten, value_of
 from bayeslearn.program.reading import CLIPPING, layers
 from bayeslearn.program.running import Message, capture, run, site_shape
+from bayeslearn.program.simulation import draw_site
 from bayeslearn.program.sites import Site, included
 from bayeslearn.program.target import Target, build_target
-from bayeslearn.program.tracing import trace
+from bayeslearn.program.tracing import constrainer, trace, unflatten
 
 _MOST_WALKED = 500
+_PRIOR_DRAWS, _PRIOR_WORK = (500, 8000), 1e9
+_NEGLIGIBLE = 0.002  # of the prior: a fifth of the default error in the log evidence
 _FAR_AND_FURTHER = np.array([[30, -30], [300, -300]])  # unconstrained: `exp` overflows past 700
 
 
@@ -36,8 +43,10 @@ def _is_impossible(site: Site) -> bool:
     """NumPyro clips a probability of 0 or 1, which gives an impossible count a made-up mass."""
     if not (site.total and site.total.constant):
         return False
+    if not value_of(site.total) > -np.inf:
+        return True
     if site.family not in CLIPPING:
-        return bool(value_of(site.total) == -np.inf)
+        return False
     given = {name: value_of(node) for name, node in site.parameters.items()}
     certain = np.isin(given["probs"], (0, 1)) & included(site)
     return bool(
@@ -63,6 +72,60 @@ def unconfined(target: Target, variant: Program, draw: Mapping[str, np.ndarray])
     far, further = varied.log_density(points.reshape(-1, varied.size)).reshape(points.shape[:3])
     level = np.isfinite(further) & (further > far - 1e-6)
     return list(dict.fromkeys(varied.owners[walked][level.any(axis=0)].tolist()))
+
+
+def undefined_priors(target: Target) -> dict[str, tuple[str, str]]:
+    """The latents with so much prior mass where a density is undefined that the evidence is biased.
+
+    Each has the words of its fault, and those that must match for two such biases to cancel.
+    """
+    faults = [(site.name, fault) for site in target.trace.sites.values() for fault in site.faults]
+    if not faults:
+        return {}
+    shares = _prior_shares(target, [fault.undefined for _, fault in faults])
+    found: dict[str, tuple[str, str]] = {}
+    words = priors(target.trace)
+    for (name, fault), share in zip(faults, shares, strict=True):
+        if share > _NEGLIGIBLE:
+            blamed = latents_behind(target.trace, [fault.cause]) or [name]
+            cause = (
+                f"has about {share:.1%} of its prior where the density of {name!r} is "
+                "undefined, as it is at a negative scale or a probability above 1"
+            )
+            form = ", ".join(words.get(latent, latent) for latent in blamed)
+            found |= dict.fromkeys(blamed, (cause, form))
+    return found
+
+
+def _prior_shares(target: Target, flags: list[Node]) -> list[float]:
+    """The prior probability that each of these nodes of the trace is true."""
+    proper = [x.name for x in target.trace.having("latent") if not x.improper]
+
+    def position(words: jax.Array) -> jax.Array:
+        # A latent that cannot be drawn stays at the origin of the unconstrained space.
+        origin, drawn = jnp.zeros(target.size), set()
+        otherwise = constrainer(unflatten(origin, target.trace.layout))
+
+        def choose(site: Message, current: Callable[[Any], Any]) -> Any:
+            with suppress(ModelError):
+                if site["name"] in proper:
+                    value = draw_site(site, words)
+                    drawn.add(site["name"])
+                    return value
+            return otherwise(site, current)
+
+        sites = run(target.program, target.arguments.values, choose)
+        return target.relocate(
+            origin, {name: sites[name]["value"] for name in proper if name in drawn}
+        )
+
+    inputs, drawn = capture(position, np.zeros(2, np.uint32))
+    here = rewritten(flags, lambda _, node: drawn if node is target.trace.position else node)
+    function = Function(inputs, here, target.device)
+    count = int(np.clip(_PRIOR_WORK // function.work, *_PRIOR_DRAWS))
+    # The same draws for every fit, so that a program's evidence is refused always or never.
+    found = function.map(np.random.default_rng(0).integers(2**32, size=(count, 2), dtype=np.uint32))
+    return [float(each.mean()) for each in found]
 
 
 def supports(target: Target, draw: Mapping[str, np.ndarray], name: str, value: np.ndarray) -> bool:

@@ -13,12 +13,14 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import IdentityTransform, biject_to
 
 from bayeslearn.errors import DataError, ModelError
+from bayeslearn.program.distributions import Imputed, family_of, is_stable, parts
+from bayeslearn.program.domains import limits_of
 from bayeslearn.program.running import Message, site_shape
 
 # NumPyro clips a probability that a parameter pushes past 1. It has no density there.
 CLIPPING = (dist.BernoulliProbs, dist.BinomialProbs)
-# Beyond this, log gamma functions cancel to rounding noise, in which a search finds false modes.
-_LARGEST_SHAPE = 1e11
+# Beyond this, NumPyro's log gamma functions cancel to noise, in which a search finds false modes.
+LARGEST_SHAPE = 1e11
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
 
 
@@ -49,28 +51,28 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
         return {"role": "deterministic", "plates": plates}, {"value": jnp.asarray(value)}
     fn = site["fn"]
     *wrappers, base = layers(fn)
-    if free is not None and site["name"].endswith("_unobserved"):
-        # `obs_mask` leaves a latent with no prior at each observed entry, where nothing reads it.
-        fn, wrappers = base.expand(fn.shape()[: len(fn.shape()) - base.event_dim]), []
     role = "factor" if isinstance(base, dist.Unit) else "observed" if free is None else "latent"
     # NumPyro's constraints cannot compare a NumPy value with a bound that is a parameter.
     value = value if isinstance(value, jax.Array) else jnp.asarray(_numeric(site["name"], value))
     facts = {
         "role": role,
-        "family": type(base),
+        "family": family_of(base),
         "plates": _plates(site, value.shape, fn.event_dim),
         "event_dim": base.event_dim,
         "discrete": role != "factor" and bool(fn.support.is_discrete),
         "improper": is_improper(base),
         "support": str(base.support).partition("(")[0],
         "unbounded": _is_unbounded(base.support),
+        "limits": limits_of(base.support),
         "resolved": _resolved(_elementwise(base.support)),
     }
-    given = {name: vars(base).get(name) for name in base.arg_constraints}
     arrays: dict[str, Any] = {
         "value": value,
         "free": free,
-        "parameters": {n: x for n, x in given.items() if isinstance(x, jax.typing.ArrayLike)},
+        "parameters": _arguments(
+            [*layers(base.base_dist)][-1] if isinstance(base, Imputed) else base
+        ),
+        "shapes": _capped_shapes(base),
         "mask": _mask(wrappers, base),
     }
     if role == "observed":
@@ -90,16 +92,37 @@ def read_site(site: Message, free: jax.Array | None) -> tuple[dict[str, Any], di
     arrays["pointwise"] = _separate_terms(base, value, arrays["mask"]) if summed else terms
     if site["scale"] is not None:
         arrays["scale"], terms = site["scale"], site["scale"] * terms
-    return facts, arrays | {"total": _where_defined(jnp.sum(terms), base)}
+    total = jnp.sum(terms)
+    for shape in arrays["shapes"]:
+        total = jnp.where(jnp.all(shape < LARGEST_SHAPE), total, -jnp.inf)
+    return facts, arrays | {"total": total}
 
 
-def _where_defined(total: jax.Array, base: Any) -> jax.Array:
-    if isinstance(base, CLIPPING):
-        return jnp.where(jnp.all(is_probability(base.probs)), total, -jnp.inf)
-    for name, shape in vars(base).items():
-        if name.startswith(("df", "concentration")) and isinstance(shape, jax.core.Tracer):
-            total = jnp.where(jnp.all(shape < _LARGEST_SHAPE), total, -jnp.inf)
-    return total
+def constrained_parameters(site: Message) -> list[tuple[jax.Array, Any]]:
+    """Each traced argument of a site's distribution, or of one inside it, with its constraint."""
+    found = []
+    for part in parts(site["fn"]) if site["type"] == "sample" else ():
+        given = _arguments(part)
+        found += [(value, part.arg_constraints[name]) for name, value in given.items()]
+        if {"low", "high"} <= given.keys() and not part.support.is_discrete:
+            found.append((given["high"] - given["low"], constraints.positive))
+    # NumPyro has checked the others itself.
+    return [pair for pair in found if isinstance(pair[0], jax.core.Tracer)]
+
+
+def _arguments(distribution: Any) -> dict[str, Any]:
+    given = {name: vars(distribution).get(name) for name in distribution.arg_constraints}
+    return {name: x for name, x in given.items() if isinstance(x, jax.typing.ArrayLike)}
+
+
+def _capped_shapes(distribution: Any) -> tuple[jax.Array, ...]:
+    return tuple(
+        shape
+        for part in parts(distribution)
+        for name, shape in _arguments(part).items()
+        if name.startswith(("df", "concentration")) and isinstance(shape, jax.core.Tracer)
+        if not is_stable(part)
+    )
 
 
 def is_probability(probs: jax.Array) -> jax.Array:

@@ -3,18 +3,22 @@
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from numpyro import handlers
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program import graph
 from bayeslearn.program.arguments import Program
+from bayeslearn.program.distributions import Imputed, stabilised
 
 type Message = dict[str, Any]
 type Choose = Callable[[Message, Callable[[Any], Any]], Any]
@@ -29,12 +33,14 @@ _LOCK = threading.RLock()
 _LIBRARIES = tuple(str(Path(module.__file__ or "").parent) for module in (jax, numpyro, graph))
 
 
-def capture(function: Callable[..., Any], *examples: Any) -> tuple[list[graph.Node], Any]:
+def capture(
+    function: Callable[..., Any], *examples: Any, reread: bool = False
+) -> tuple[list[graph.Node], Any]:
     """`graph.capture` for a function that calls `run`."""
     # Validation is what makes a density zero outside a support that depends on a parameter.
     with _LOCK, jax.enable_x64(True), numpyro.validation_enabled():
         try:
-            return graph.capture(function, *examples)
+            return graph.capture(function, *examples, reread=reread)
         except (ModelError, DataError):
             raise
         except Exception as error:
@@ -88,6 +94,7 @@ class _Chooser(handlers.substitute):
         super().__init__(program, substitute_fn=self._value)
         self._choose = choose
         self._backwards = False
+        self._previous: tuple[str, Any] = ("", None)
 
     def process_message(self, message: Message) -> None:
         if message["type"] == "control_flow":
@@ -102,6 +109,8 @@ class _Chooser(handlers.substitute):
     def _value(self, site: Message) -> Any:
         if site["type"] != "sample":
             return None
+        previous, self._previous = self._previous, (site["name"], site["fn"])
+        site["fn"] = stabilised(_with_proper_prior(site, *previous))
         step = site["infer"].get("_scan_current_index")
 
         def current(values: Any) -> Any:
@@ -110,6 +119,28 @@ class _Chooser(handlers.substitute):
         value = self._choose(site, current)
         whole = value is not None and site["value"] is None and site["fn"].support.is_discrete
         return value.astype(int) if whole else value
+
+
+def _with_proper_prior(site: Message, previous_name: str, previous: Any) -> Any:
+    """A site's distribution. `obs_mask` makes two sites from one, which is how it is recognised."""
+    stem, suffix, rest = site["name"].rpartition("_unobserved")
+    if not suffix or rest or previous_name != f"{stem}_observed":
+        return site["fn"]
+    (own, own_masks), (shared, masks) = _unmasked(site["fn"]), _unmasked(previous)
+    if own is not shared or not masks or not own_masks or own_masks[-1] is False:
+        return site["fn"]
+    # Under a further mask, entries are left that have neither a value nor a prior.
+    prior = own.expand(site["fn"].batch_shape) if len(masks) == 1 else site["fn"]
+    return prior if own.support.is_discrete else Imputed(prior, reduce(jnp.logical_and, masks))
+
+
+def _unmasked(distribution: Any) -> tuple[Any, list[Any]]:
+    masks = []
+    while isinstance(distribution, dist.ExpandedDistribution | dist.MaskedDistribution):
+        if isinstance(distribution, dist.MaskedDistribution):
+            masks.append(distribution._mask)
+        distribution = distribution.base_dist
+    return distribution, masks
 
 
 def _explain(error: Exception) -> str:

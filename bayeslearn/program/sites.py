@@ -12,6 +12,13 @@ type Role = Literal["latent", "observed", "factor", "deterministic"]
 type Layout = dict[str, tuple[int, ...]]  # the unconstrained shape of each latent, in order
 
 
+class Fault(NamedTuple):
+    """Whether a site's density is `undefined`, because of the latents behind `cause`."""
+
+    undefined: Node
+    cause: Node
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """One site of a program.
@@ -29,6 +36,9 @@ class Site:
         centre, spread: Roughly where the prior puts an unconstrained latent, if that is known.
         lowest, highest: The range of a discrete latent, which may have no upper end.
         mixed: Whether its true prior is a mixture over a discrete site that was summed out.
+        limits: The range of a latent's values, as far as its support gives it in numbers.
+        faults: The ways in which its density may be undefined, as under a negative scale.
+        shapes: The concentrations and degrees of freedom that `LARGEST_SHAPE` caps.
         resolved: The unconstrained range outside which float64 rounds a value onto its bound.
         plates: The plate of each axis that has one.
     """
@@ -49,6 +59,8 @@ class Site:
     spread: Node | None = None
     lowest: Node | None = None
     highest: Node | None = None
+    faults: tuple[Fault, ...] = ()
+    shapes: tuple[Node, ...] = ()
     plates: Mapping[int, str] = field(default_factory=dict)
     event_dim: int = 0
     discrete: bool = False
@@ -56,6 +68,7 @@ class Site:
     improper: bool = False
     mixed: bool = False
     unbounded: bool = False
+    limits: tuple[float, float] = (-np.inf, np.inf)
     resolved: tuple[float, float] = (-np.inf, np.inf)
 
 

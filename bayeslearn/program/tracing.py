@@ -7,9 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.primitives import Messenger
 
+from bayeslearn.errors import ModelError
 from bayeslearn.program.arguments import Program
-from bayeslearn.program.reading import read_site, transform_of
+from bayeslearn.program.domains import Parameter, confined
+from bayeslearn.program.graph import Node, upstream
+from bayeslearn.program.logarithms import with_stable_logarithms
+from bayeslearn.program.reading import constrained_parameters, read_site, transform_of
 from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Layout, Site, Trace
 
@@ -20,17 +25,63 @@ def trace(program: Program, arguments: Mapping[str, Any]) -> Trace:
     """Run the program on its concrete data: once to learn the shapes, and once to record it."""
     layout = find_layout(program, arguments)
     facts: dict[str, dict[str, Any]] = {}
+    rules: dict[str, list[Any]] = {}
 
-    def record(position: jax.Array) -> dict[str, Any]:
-        free = unflatten(position, layout)
-        arrays = {}
-        for name, site in run(program, arguments, constrainer(free)).items():
+    def record(position: jax.Array) -> tuple[dict[str, Any], ...]:
+        free, marked = unflatten(position, layout), _MarkedParams(program, position, layout)
+        arrays, given = {}, {}
+        for name, site in run(marked, arguments, constrainer(free)).items():
             facts[name], arrays[name] = read_site(site, free.get(name))
-        return arrays
+            pairs = constrained_parameters(site)
+            given[name], rules[name] = [x for x, _ in pairs], [rule for _, rule in pairs]
+        return arrays, given, marked.values
 
     size = sum(map(math.prod, layout.values()))
-    (position,), nodes = capture(record, jax.ShapeDtypeStruct((size,), np.float64))
-    return Trace(position, layout, {n: Site(n, **facts[n], **nodes[n]) for n in facts})
+    (position,), (nodes, given, params) = capture(record, jax.ShapeDtypeStruct((size,), np.float64))
+    _require_unused(params, [own["total"] for own in nodes.values() if "total" in own])
+    latents = {nodes[name]["value"] for name in layout}
+    nodes, given = with_stable_logarithms((nodes, given), latents)
+    sites = {name: Site(name, **facts[name], **nodes[name]) for name in facts}
+    parameters = {name: list(map(Parameter, given[name], rules[name])) for name in facts}
+    return Trace(position, layout, confined(sites, parameters, position))
+
+
+class _MarkedParams(Messenger):
+    """Ties each `numpyro.param` that was given no value to the position, to see what reads it."""
+
+    def __init__(self, program: Program, position: jax.Array, layout: Layout) -> None:
+        super().__init__(program)
+        self._position, self._layout = position, layout
+        self.values: dict[str, Any] = {}
+
+    def process_message(self, site: Message) -> None:
+        if site["type"] != "param":
+            return
+        # LocScaleReparam's own param changes the coordinates, and not the model.
+        if site["name"].removesuffix("_centered") + "_decentered" in self._layout:
+            return
+        if site.get("_control_flow_done"):
+            raise _frozen(site["name"])
+        if site["value"] is None:
+            start, zero = site["fn"](*site["args"], **site["kwargs"]), self._position[:0].sum()
+            site["value"] = jax.tree.map(lambda leaf: leaf + zero, start)
+            self.values[site["name"]] = site["value"]
+
+
+def _require_unused(params: Mapping[str, Any], terms: list[Node]) -> None:
+    """A neural network's params are unused if a prior has replaced them all."""
+    read = set(upstream(terms)) if params else set()
+    for name, value in params.items():
+        if read.intersection(jax.tree.leaves(value)):
+            raise _frozen(name)
+
+
+def _frozen(name: str) -> ModelError:
+    return ModelError(
+        f"{name!r} is a numpyro.param, which no sampler moves from its starting value. Give it a "
+        "prior by numpyro.sample. To hold it fixed, write it as a number, or fit "
+        f"numpyro.handlers.substitute(program, {{{name!r}: value}})."
+    )
 
 
 def find_layout(program: Program, arguments: Mapping[str, Any]) -> Layout:
@@ -50,7 +101,7 @@ def find_layout(program: Program, arguments: Mapping[str, Any]) -> Layout:
             if name in latents:
                 layout[name] = tuple(transform_of(site).inverse_shape(site["value"].shape))
 
-    capture(record)
+    capture(record, reread=True)
     return layout
 
 

@@ -36,6 +36,47 @@ def test_numpy_evaluation_equals_jax_and_compiles_nothing(name, compilations):
         np.testing.assert_allclose(found, jax.jit(FUNCTIONS[name])(x), rtol=1e-12, atol=1e-14)
 
 
+@jax.custom_jvp
+def xlogy(x, y):
+    return x + y
+
+
+xlogy.defjvps(lambda t, *_: t, lambda t, *_: t)
+
+ONES, ODD = np.ones(200, bool), np.array([np.inf, -np.inf, np.nan, 1e30, -2.5, 0.0])
+CORNERS = {
+    "booleans in a float product": lambda a: jnp.dot(ONES, ONES, preferred_element_type=float),
+    "bytes in a wide product": lambda a: jnp.dot(
+        *[ONES.astype("i1")] * 2, preferred_element_type="i4"
+    ),
+    "infinity as an integer": lambda a: (a * ODD).astype(int),
+    "negative as unsigned": lambda a: (a * ODD[4:]).astype("u4"),
+    "division by integer zero": lambda a: jax.lax.div(np.array([7, -7]), np.array([0, 2])),
+    "remainder by zero": lambda a: jax.lax.rem(np.array([7, -7]), np.array([0, 2])),
+    "negative integer power": lambda a: jnp.power(jnp.array([2, 1]), jnp.array([-1, -3])),
+    "bits": lambda a: (
+        jnp.bitwise_or.reduce(jnp.array([1, 2, 4])) + jnp.bitwise_and.reduce(jnp.array([3, 6]))
+    ),
+    "maximum of nothing": lambda a: jnp.max(jnp.zeros((2, 0)), axis=1, initial=0.0),
+    "clamped index": lambda a: (a * ODD[3:]).at[np.array([-9, 5])].get(mode="clip", fill_value=7),
+    "complex": lambda a: jnp.abs(jnp.log(a * np.array([-1j, -2]))),
+    "xlogy": lambda a: special.xlogy(np.zeros(6), a * ODD),
+    "xlog1py": lambda a: special.xlog1py(np.array([0, 0, 0, 1, 0, 2.0]), a * ODD),
+    "comparisons with NaN": lambda a: jnp.stack(
+        [jnp.sign(a * ODD), jnp.maximum(a, ODD), jnp.floor(ODD)]
+    ),
+    "a user's function of a library's name": lambda a: xlogy(2.0, a),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_numpy_evaluation_equals_jax_at_the_corners(name):
+    with jax.enable_x64(True):
+        (node,), output = graph.capture(CORNERS[name], np.float64(1))
+        (found,) = graph.evaluate([output], {node: np.array(1.0)})
+        np.testing.assert_allclose(found, jax.jit(CORNERS[name])(1.0), rtol=1e-15)
+
+
 X = np.random.default_rng(1).normal(size=(50, 3))
 
 
