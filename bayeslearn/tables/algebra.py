@@ -29,12 +29,12 @@ def refuse_arithmetic(formula: Formula, is_measured: Callable[[str], bool]) -> N
         )
 
     for at, word in enumerate(words[1:-1], 1):
-        if word[0].isdigit() and words[at - 1] not in _POWERS:
+        if word[0].isdigit() and next(w for w in words[at - 1 :: -1] if w != "(") not in _POWERS:
             start, end = _reach(words, at, _SUMS, outermost=True)
             if end - start > 1:
                 raise refuse(start, end, "a number can only add or remove the intercept")
         elif word in _POWERS and words[at + 1] != "1":
-            start, end = _operand(words, at, -1), at + 2
+            start, end = _operand(words, at, -1), _operand(words, at, 1)
             if not _is_dot(words[start]) and _terms(words[start:at]) == _terms(words[start:end]):
                 raise refuse(start, end, f"{word!r} crosses terms, and leaves these as they are")
     for at, word in enumerate(words[1:-1], 1):

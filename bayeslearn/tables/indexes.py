@@ -105,16 +105,19 @@ def _comparable(a: Axis, b: Axis) -> bool:
 
 
 def _judge(a: Axis, b: Axis, unrelated: Callable[[Any, Any], bool]) -> None:
-    first, second = (axis.labels.to_flat_index().astype(object) for axis in (a, b))
-    if first.equals(second):  # but for their types
+    # A missing label is None here, since pandas' NA is neither equal nor unequal to anything.
+    first, second = (
+        x.labels.to_flat_index().to_numpy(object, na_value=None).tolist() for x in (a, b)
+    )
+    if first == second:  # but for their types
         return
-    shared, names = first.isin(second), {a.labels.name, b.labels.name}
+    names = {a.labels.name, b.labels.name}
     named_apart = len(names) == 2 and None not in names
-    at = int(np.argmax(first.map(repr) != second.map(repr)))
-    if shared.all() and second.isin(first).all() and not named_apart:
+    at = next(at for at in range(len(first)) if first[at : at + 1] != second[at : at + 1])
+    if set(first) == set(second) and not named_apart:
         raise _refusal(a, b, "the same index in different orders", at)
     if a.position == b.position == 0:
-        if not ((named_apart or not shared.any()) and unrelated(a.labels, b.labels)):
+        if not ((named_apart or set(first).isdisjoint(second)) and unrelated(a.labels, b.labels)):
             raise _refusal(a, b, "different indexes", at)
     elif len(names) == 1 and None not in names and len(first) > 1:  # one dimension's coordinates
         raise _refusal(a, b, "different indexes", at)

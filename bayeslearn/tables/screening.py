@@ -141,6 +141,8 @@ def _check_comparison(
             )
         return
     wanted = other if isinstance(other, list) else [other]
+    if any(map(np.ndim, wanted)):
+        raise ModelError(f"The list in {expression.label!r} must hold single values.")
     if not _has_labels(values):
         if strays := [value for value in wanted if value is None or isinstance(value, str)]:
             raise DataError(

@@ -95,6 +95,8 @@ def test_numbers_stored_as_text_can_name_the_base_and_still_be_counted():
     [
         TABLE.x.set_axis(range(1, 25)),
         TABLE.x.set_axis(range(100, 124)),
+        TABLE.x.set_axis(pd.MultiIndex.from_product([range(12), range(2)])),
+        TABLE.x.set_axis(pd.array([None, *range(1, 24)])),
         TABLE[["x"]].iloc[::-1],
         xr.DataArray(TABLE.x.iloc[::-1]),
         TABLE.x.iloc[::-1].to_dict(),
@@ -266,7 +268,9 @@ def test_arithmetic_outside_i_is_refused(right):
         linear(f"y ~ {right}")
 
 
-@pytest.mark.parametrize("term", ["z + max(x, 0)", "x + (k == 1 | 2)", "g == ['a', 'b']"])
+@pytest.mark.parametrize(
+    "term", ["z + max(x, 0)", "x + (k == 1 | 2)", "g == ['a', 'b']", "g in [g]"]
+)
 def test_python_that_means_something_else_is_refused(term):
     with pytest.raises(ModelError):
         linear(f"y ~ I({term})")
@@ -277,6 +281,7 @@ def test_python_that_means_something_else_is_refused(term):
     [
         ("(x + z)**2", "Intercept x z x:z"),
         ("(x + z)^3 - x:z", "Intercept x z"),
+        ("(x + z)**(2)", "Intercept x z x:z"),
         ("x - 1", "x"),
         ("-1 + x", "x"),
         ("x + -1", "x"),
