@@ -139,7 +139,8 @@ def _refusal(a: Axis, b: Axis, fault: str, at: int) -> DataError:
     )
     return DataError(
         f"The labelled arrays {first} and {second} have {fault}: position {at} is "
-        f"{str(a.labels[at])!r} in one and {str(b.labels[at])!r} in the other. Match them by "
-        "label first, as pd.DataFrame(data) or .reindex does, or use .to_numpy() to pair them "
-        "by position."
+        f"{str(a.labels[at])!r} in one and {str(b.labels[at])!r} in the other. Arrays are "
+        "paired by position, so other rows, or the same in another order, would be mismatched. "
+        "Match them by label first, as pd.DataFrame(data) or .reindex does, or use .to_numpy() if "
+        "position is what you mean."
     )
