@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeslearn.program.target import Target
 from bayeslearn.results.program_fit import ProgramFit
-from bayeslearn.results.storage import common, summaries, values
+from bayeslearn.results.storage import arguments, common, summaries, values
 from bayeslearn.results.storage.container import Record
 from bayeslearn.results.weighted_fit import WeightedFit
 
@@ -60,6 +60,7 @@ def _arguments(fit: ProgramFit) -> Record:
         x = fit.target.trace.sites["x"]
         lacking = [] if x.unbounded and x.mask else ["start"]
         return {"kind": "log_density", "shape": list(x.value.shape), "unstored": lacking}
-    given = fit.target.arguments.values
+    if (given := arguments.read_by(fit.target)) is None:
+        return {"kind": "numpyro", "arguments": {}, "unstored": list(fit.target.arguments.values)}
     kept = {name: value for name, value in given.items() if values.storable(value)}
     return {"kind": "numpyro", "arguments": kept, "unstored": [n for n in given if n not in kept]}

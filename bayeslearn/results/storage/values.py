@@ -38,7 +38,12 @@ _READERS: dict[str, Callable[..., Any]] = {
     "datetime": lambda text: datetime.datetime.fromisoformat(text),
     "timestamp": lambda text: pd.Timestamp(text),
     "distribution": distributions.build,
+    "unread": lambda: NotSaved(),
 }
+
+
+class NotSaved:
+    """Stands for a part of the data that the program did not read."""
 
 
 class Unstorable(Exception):
@@ -85,6 +90,8 @@ def encode(value: Any, put: PutArray) -> Json:
     if kind is pd.DataFrame and value.columns.is_unique and value.columns.nlevels == 1:
         columns = {name: _cells(column) for name, column in value.items()}
         return tagged("frame", columns=columns, index=_cells(value.index))
+    if kind is NotSaved:
+        return tagged("unread")
     if described := distributions.describe(value):
         return tagged("distribution", **described)
     raise Unstorable
