@@ -27,7 +27,8 @@ _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
 }
 # For loops that already have a core each. Without its own threads and library calls, XLA compiles
-# a whole loop into one kernel, and LLVM's higher levels add only compile time to that.
+# a whole loop into one kernel, and LLVM's higher levels add only compile time to that. Only the
+# experimental option stops the library calls, which XLA makes from a few thousand rows on.
 _SERIAL_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_experimental_ynn_fusion_type": "",
@@ -49,6 +50,7 @@ class Compiled:
             return function(*static, *arguments)
 
         self._name = specialised.__name__ = function.__name__
+        self._definition = function, where, static, serial
         self._static = static
         self._mesh = where if isinstance(where, Mesh) else None
         self._device = where.local_devices[0] if self._mesh else where
@@ -57,6 +59,9 @@ class Compiled:
         self._jitted = jax.jit(specialised, out_shardings=whole, compiler_options=self._options)
         self._executables: dict[Hashable, Future] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> Any:
+        return _rebuilt, self._definition
 
     def __call__(self, *arguments: Any) -> Any:
         with computing_on(self._device):
@@ -116,6 +121,10 @@ def compiled(
 
 
 _compiled = lru_cache(maxsize=_FUNCTIONS_IN_MEMORY)(Compiled)
+
+
+def _rebuilt(*definition: Any) -> Compiled:
+    return _compiled(*definition)
 
 
 def _kind(leaf: Any) -> Any:

@@ -23,7 +23,7 @@ from operator import length_hint
 from typing import Any
 
 from bayeslearn.errors import ModelError
-from bayeslearn.runtime import remote
+from bayeslearn.runtime import pickling, remote
 from bayeslearn.runtime.threads import CORES
 
 _LOST = (
@@ -134,4 +134,4 @@ def _same(value: Any) -> Any:
 
 
 _HERE: tuple[Callable[..., Any], ...] = (remote.attempt_here, _same, _same)
-_ELSEWHERE: tuple[Callable[..., Any], ...] = (remote.attempt, remote.pack, remote.unpack)
+_ELSEWHERE: tuple[Callable[..., Any], ...] = (remote.attempt, pickling.pack, pickling.unpack)

@@ -1,9 +1,7 @@
-"""The worker's side of `executors`, and how things travel there and back."""
+"""The worker's side of `executors`."""
 
-import io
 import multiprocessing
 import os
-import pickle
 import subprocess
 import sys
 import threading
@@ -17,10 +15,8 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import cloudpickle
-
-from bayeslearn.errors import ModelError
 from bayeslearn.runtime.forks import hold_across_forks, jax_is_usable
+from bayeslearn.runtime.pickling import pack, unpack
 
 _INTERPRETER = uuid.uuid4()
 _LOCK = hold_across_forks(threading.Lock())
@@ -47,36 +43,6 @@ class Outcome(NamedTuple):
     value: Any
     error: Exception | None
     warnings: list[tuple[str, type[Warning], str, int]]
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is getattr(sys.modules.get("jax"), "Device", None):
-            return _device, (value.platform, value.id)
-        return super().reducer_override(value)
-
-
-def _device(platform: str, number: int) -> Any:
-    """The worker's own device of that kind."""
-    import jax
-
-    devices = jax.local_devices(backend=platform)
-    return devices[number % len(devices)]
-
-
-def pack(value: Any) -> bytes:
-    """Functions from a notebook or a script, closures and lambdas go by value."""
-    try:
-        _Pickler(stream := io.BytesIO()).dump(value)
-    except (TypeError, pickle.PicklingError) as error:
-        raise ModelError(
-            f"The model, its data or a result cannot be sent to another process: {error}. Keep "
-            "such objects, and fits of programs, out of what it reads, or use a ThreadPoolExecutor."
-        ) from error
-    return stream.getvalue()
-
-
-unpack = pickle.loads
 
 
 def attempt_here(job: str, item: Any, parcel: Parcel | None) -> Outcome | None:

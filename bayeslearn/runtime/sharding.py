@@ -15,7 +15,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.extend.core import jaxpr_as_fun
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from bayeslearn.errors import DataError, ModelError, quoted
@@ -95,15 +94,15 @@ class Resident:
     """An array that stays on whichever mesh last used it."""
 
     def __init__(self, array: Any, divisible: bool) -> None:
-        self._array, self._divisible = np.asarray(array), divisible
+        self.array, self.divisible = np.asarray(array), divisible
         self._placed: Any = None
 
     def on(self, mesh: Mesh) -> jax.Array:
         """A divided array is padded to equal shares, and its reader must cut the padding off."""
         if self._placed is None or self._placed.sharding.mesh != mesh:
-            array, axes = self._array, [None] * self._array.ndim
+            array, axes = self.array, [None] * self.array.ndim
             long = max(array.shape, default=0) >= _FEWEST_ROWS_EACH * mesh.size
-            if self._divisible and long and "rows" in mesh.axis_names:
+            if self.divisible and long and "rows" in mesh.axis_names:
                 axis = int(np.argmax(array.shape))
                 axes[axis] = "rows"  # type: ignore[call-overload]
                 extra = [(0, -n % mesh.size * (at == axis)) for at, n in enumerate(array.shape)]
@@ -143,7 +142,7 @@ def _traced_off_mesh(function: Callable[..., Any], *arguments: Any) -> Any:
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
     with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         closed, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    leaves = jaxpr_as_fun(closed)(*jax.tree.leaves(arguments))
+    leaves = jax.core.eval_jaxpr(closed, closed.consts, *jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(results), leaves)
 
 
