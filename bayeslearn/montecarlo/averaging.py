@@ -19,7 +19,7 @@ _METHODS = ("crude", "antithetic", "sobol")
 _VALUES_PER_BLOCK = 2**20
 _SCRAMBLES = 32
 _BITS = 30  # of a Sobol point that are scrambled, at a cost that is cubic in their number
-_PROBES = 4096
+_PROBES, _FEWEST_TO_PROBE = 4096, 100
 _SLIGHT_SKEWNESS = 0.01
 _TOO_RARE = (
     "Rare values matter, and too few came up for a standard error. Use more points, or a proposal "
@@ -91,7 +91,7 @@ def average(
     plan = _Plan(method, size, relative_error, seed, rng)
     mixture, probes = DefensiveMixture(integrand, rng), list[Weighted]()
     for result, tally in plan.stages(integrand.values, integrand.source):
-        if mixture.reaches_further and not tally.scarcity():
+        if size >= _FEWEST_TO_PROBE and mixture.reaches_further and not tally.scarcity():
             probes = probes or _probes(mixture, tally, size, rng)
             if any(map(tally.misses, probes)):
                 result = _defensive(plan, mixture, result)

@@ -1,6 +1,7 @@
 """One view of the distributions that users have: SciPy's, NumPyro's and their own."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -251,21 +252,19 @@ def _from_numpyro(given: Any) -> Distribution:
         return jnp.where(inside, given.log_prob(jnp.asarray(x)), -jnp.inf)
 
     def from_normal(z: Any) -> Any:
-        base = (
-            getattr(given, "base_dist", given)
-            if hasattr(given, "reinterpreted_batch_ndims")
-            else given
-        )
+        base = given
+        while type(base).__name__ in ("Independent", "ExpandedDistribution"):
+            base = base.base_dist
         if type(base).__name__ == "Normal":
             return base.loc + base.scale * jnp.asarray(z)
         if type(base).__name__ == "MultivariateNormal":
             return base.loc + jnp.matvec(base.scale_tril, z)
-        try:
-            return base.icdf(jnp.minimum(jax.scipy.special.ndtr(z), 1 - 2**-53))
-        except (NotImplementedError, ImportError) as error:
-            raise ModelError(
-                f"NumPyro has no quantile function for {type(base).__name__}. Pass SciPy's."
-            ) from error
+        if not given.is_discrete:  # the `icdf` of DiscreteUniform does not give whole numbers
+            with suppress(NotImplementedError, ImportError):
+                return base.icdf(jnp.minimum(jax.scipy.special.ndtr(z), 1 - 2**-53))
+        raise ModelError(
+            f"NumPyro has no quantile function for {type(base).__name__}. Pass SciPy's."
+        )
 
     @cache
     def batched(function: Callable[[Any], Any]) -> Batched:

@@ -80,9 +80,14 @@ def test_what_a_plain_run_misses_is_estimated(run, truth):
 
 
 def test_numpyros_tails_are_probed_too():
-    result = mean_of(lambda x: x + 1e7 * (x > 5), dist.Normal())(0)
+    result = mean_of(lambda x: x + 1e7 * (x > 5), dist.Normal().expand([1]))(0)
     assert result.method == "crude, defensive"
     assert abs(result.value - 1e7 * TAIL(5)) < ERRORS * result.se
+
+
+def test_numpyros_discrete_quantiles_are_not_used():
+    with pytest.raises(bl.ModelError, match="no quantile function"):
+        mean_of(np.positive, dist.DiscreteUniform(0, 4), method="sobol")(0)
 
 
 def test_a_relative_error_is_not_met_before_a_rare_loss_can_come_up():
