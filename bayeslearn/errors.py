@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class ModelError(ValueError):
@@ -49,6 +49,12 @@ def require_options(call: str, given: Iterable[str], known: Collection[str]) -> 
     for name in given:
         if name not in known:
             raise ModelError(f"{call} has no option {name!r}.{suggestion(name, known)}")
+
+
+def require_probability(name: str, value: object) -> None:
+    """Refuse an option that is not a number strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ModelError(f"{name} is between 0 and 1, not {value!r}.")
 
 
 def as_names(option: str, value: object) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeslearn.errors import ModelError
+from bayeslearn.errors import ModelError, require_probability
 
 type IntervalKind = Literal["eti", "hdi", "lower", "upper"]
 
@@ -45,8 +45,7 @@ class Marginals(ABC):
         `kind` is "eti" (equal tails), "hdi" (highest density, meaning the shortest), "lower"
         (a lower bound alone) or "upper" (an upper bound alone).
         """
-        if not 0 < prob < 1:
-            raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
+        require_probability("An interval's probability", prob)
         match kind:
             case "eti":
                 return Interval(*self._ends((1 - prob) / 2, (1 + prob) / 2))

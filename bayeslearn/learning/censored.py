@@ -10,7 +10,8 @@ from scipy import special
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.learning.expectation_maximisation import EM, announce, iterate
-from bayeslearn.montecarlo.conventions import require_same_order, unmasked
+from bayeslearn.montecarlo.conventions import unmasked
+from bayeslearn.tables.indexes import require_aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -106,8 +107,7 @@ def censored_normal(
 
 def _read(x: Any, lower: Any, upper: Any) -> tuple[_Sample, np.ndarray]:
     """The sample, and its values with each censored one at its limit."""
-    for limits in (lower, upper):
-        require_same_order("limits", limits, x)
+    require_aligned({"x": x, "lower": lower, "upper": upper})
     try:
         x = np.asarray(unmasked(x), float)
         lower, upper = (np.broadcast_to(np.asarray(v, float), x.shape) for v in (lower, upper))

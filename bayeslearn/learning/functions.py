@@ -19,8 +19,8 @@ from bayeslearn.learning.tables import (
     with_column,
     without_column,
 )
-from bayeslearn.montecarlo.conventions import require_same_order
 from bayeslearn.montecarlo.functions import in_float64
+from bayeslearn.tables.indexes import require_aligned
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class FunctionLearner(Learner):
         new = without_column(take(self.table, test), self.name)
         with in_float64():
             output = self.function(take(self.table, train), new)
-        require_same_order("predictions", output, new)
+        require_aligned({"predictions": output, "test": new})
         yield Part(test, self.response.forecast(output, train, len(test)))
 
     def with_response(self, y: np.ndarray) -> "FunctionLearner":

@@ -16,8 +16,9 @@ from bayeslearn.learning.learners import Learner, Part
 from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.responses import Response
 from bayeslearn.learning.tables import index_of, length, regular
-from bayeslearn.montecarlo.conventions import require_same_order, unmasked
+from bayeslearn.montecarlo.conventions import unmasked
 from bayeslearn.runtime.seeds import choose_seed
+from bayeslearn.tables.indexes import require_aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,7 +51,7 @@ def mean_loss(
     chosen = Loss(loss, level)
     if np.ndim(y) != 1 or not len(y):
         raise DataError(f"y must be one column with some rows, not of shape {np.shape(y)}.")
-    require_same_order("predictions", predictions, y)
+    require_aligned({"y": y, "predictions": predictions})
     labelled = isinstance(y, pd.Series)
     column = pd.Series(y.array if labelled else np.asarray(unmasked(y)), name="y", copy=False)
     response = Response.of(column)

@@ -14,10 +14,10 @@ from bayeslearn.learning.learners import Learner, members, require_affordable
 from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.risk import Mark, Risk, marked, scored
 from bayeslearn.learning.tables import index_of, length, regular
-from bayeslearn.montecarlo.conventions import require_same_order
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.executors import each
 from bayeslearn.runtime.seeds import choose_seed
+from bayeslearn.tables.indexes import require_aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -109,7 +109,7 @@ def _blocks(count: int, rows: int) -> np.ndarray:
 
 
 def _labelled(labels: Any, data: Any, positions: np.ndarray) -> np.ndarray:
-    require_same_order("folds", labels, data)
+    require_aligned({"folds": labels, "data": data})
     if np.shape(labels) != (rows := length(regular(data)),):
         raise DataError(f"folds has shape {np.shape(labels)}, not a label for each of {rows} rows.")
     codes = pd.factorize(np.asarray(labels)[positions])[0]

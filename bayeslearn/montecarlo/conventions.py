@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from bayeslearn.errors import DataError, FitWarning, ModelError, quoted, suggestion
+from bayeslearn.errors import (
+    DataError,
+    FitWarning,
+    ModelError,
+    quoted,
+    require_probability,
+    suggestion,
+)
 
 _BOUNDS = "bounds is a (low, high) pair, or a list with such a pair for each variable."
 
@@ -38,8 +45,7 @@ def announced(problems: Sequence[str]) -> tuple[str, ...]:
 
 def tails(prob: float) -> np.ndarray:
     """The probabilities at the ends of a central interval."""
-    if not 0 < prob < 1:
-        raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
+    require_probability("An interval's probability", prob)
     return np.array([1 - prob, 1 + prob]) / 2
 
 

@@ -303,6 +303,8 @@ def _is_blank(value: Any) -> bool:
 def _as_rows(name: str, value: Any, fitted: Any) -> Any:
     if hasattr(fitted, "columns") and not hasattr(value, "columns"):
         return type(fitted)(_as_rows(name, value, np.asarray(fitted)), columns=fitted.columns)
+    if hasattr(fitted, "columns") and set(fitted.columns) <= set(value.columns):
+        return value[list(fitted.columns)]  # The program may read them by position.
     if not isinstance(fitted, np.ndarray):
         return value
     rows = np.atleast_1d(value)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -225,8 +226,8 @@ class Fit(ABC):
         An improper prior leaves an unknown constant, and is refused. Naming its site in `shared`
         takes the constant as 1, which is meaningful only beside a model with that same site.
         """
-        if not se > 0:
-            raise ModelError(f"se must be positive, not {se!r}.")
+        if not (isinstance(se, Real) and se > 0):
+            raise ModelError(f"se must be positive, and a number, not {se!r}.")
         if not isinstance(method, str) or method not in METHODS:
             hint = suggestion(str(method), METHODS)
             raise ModelError(f"method is one of {quoted(METHODS)}, not {method!r}.{hint}")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple, Protocol
 
-from bayeslearn.errors import ModelError
+from bayeslearn.errors import ModelError, as_names
 from bayeslearn.evidence.estimate import Evidence, Unnormalised
 from bayeslearn.results.observations import Fingerprint
 
@@ -77,7 +77,7 @@ def from_attrs(attrs: Mapping[Any, Any]) -> Standing | None:
 
 
 def names(shared: Collection[str]) -> frozenset[str]:
-    return frozenset([shared] if isinstance(shared, str) else shared)
+    return frozenset(as_names("shared", shared))
 
 
 def require_normalised(parts: Mapping[str, Unnormalised], shared: Collection[str]) -> None:

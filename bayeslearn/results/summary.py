@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayeslearn import diagnostics
+from bayeslearn.errors import require_probability
 from bayeslearn.marginals import IntervalKind, Marginals
 from bayeslearn.results.blocked import Blocked, flat, read_all
 from bayeslearn.results.labels import Labels
@@ -24,6 +25,7 @@ def table(
     """The summary, with any `further` columns at its right."""
     import pandas as pd  # a quarter of a second that a fit alone does not need
 
+    require_probability("An interval's probability", prob)
     stem = f"{kind}{100 * prob:g}"
     index: list[str] = []
     rows = []

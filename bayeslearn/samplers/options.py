@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from bayeslearn.errors import ModelError, quoted, require_count
+from bayeslearn.errors import ModelError, quoted, require_count, require_probability
 
 _INDEPENDENT = ("student", "prior")
 _SCANS = ("systematic", "random_order", "random", "reversible")
@@ -187,8 +187,8 @@ SAMPLERS: dict[str, type[Options]] = {
 
 
 def _check_target(target: float | None) -> None:
-    if target is not None and not 0 < target < 1:
-        raise ModelError(f"target_accept is between 0 and 1, not {target!r}.")
+    if target is not None:
+        require_probability("target_accept", target)
 
 
 def _check_chain_options(options: NUTS | ChEES | Metropolis | Gibbs) -> None:

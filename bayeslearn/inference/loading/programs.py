@@ -50,7 +50,7 @@ def bound(own: Record, model: Any, data: Any) -> tuple[Program, dict[str, Any]]:
 def rebuild(stored: Record, program: Program, arguments: Mapping[str, Any]) -> ProgramFit:
     require_jax()
     try:
-        bound = bind_arguments(program, arguments, "keep")
+        bound = bind_arguments(program, arguments, "keep", saved=True)
     except DataError as error:
         raise _different(stored["program"], f"the saved data do not suit it. {error}") from None
     bound = bound._replace(dropped_rows=tuple(stored["dropped_rows"].tolist()))
