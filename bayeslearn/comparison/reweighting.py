@@ -19,6 +19,7 @@ from bayeslearn.inference.settings import Settings
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Arguments
 from bayeslearn.program.function import Function
+from bayeslearn.program.probing import undefined_priors
 from bayeslearn.program.target import Target, build_target
 from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.executors import each
@@ -234,5 +235,5 @@ def _require_same_data(fitted: Target, varied: Target) -> None:
         {name: description.form(t.trace.sites[name]) for name in description.unnormalised(t.trace)}
         for t in (fitted, varied)
     ]
-    if forms[0] != forms[1]:
+    if forms[0] != forms[1] or undefined_priors(fitted) != undefined_priors(varied):
         raise ModelError("That argument changes an improper part, whose constant is unknown.")

@@ -15,6 +15,7 @@ from bayeslearn.optimize.search import search_problems, weighty
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments, program_name
 from bayeslearn.program.measures import measures
+from bayeslearn.program.probing import undefined_priors
 from bayeslearn.program.target import Target, build_target
 from bayeslearn.program.tracing import trace
 from bayeslearn.results.labels import Labels
@@ -52,7 +53,7 @@ class Job(NamedTuple):
     ) -> dict[str, Any]:
         """The same for a fit that has been judged already, or is exact."""
         target, trace = self.target, self.target.trace
-        dropped = target.arguments.dropped_rows
+        dropped, undefined = target.arguments.dropped_rows, undefined_priors(target)
         return {
             "name": program_name(target.program),
             "method": method,
@@ -66,7 +67,8 @@ class Job(NamedTuple):
             "unnormalised": {
                 name: Unnormalised(cause, form=description.form(trace.sites[name]))
                 for name, cause in description.unnormalised(trace).items()
-            },
+            }
+            | {name: Unnormalised(cause, form=form) for name, (cause, form) in undefined.items()},
             "labels": self.labels,
             "target": target,
             "chains": chains,

@@ -116,7 +116,9 @@ def _uses_jax(function: Callable[..., Any], examples: Sequence[Any]) -> bool:
 
 
 def _trace(function: Callable[..., Any], examples: Sequence[Any]) -> Function:
-    inputs, output = capture(lambda *row: jnp.asarray(function(*row)), *map(np.asarray, examples))
+    inputs, output = capture(
+        lambda *row: jnp.asarray(function(*row)), *map(np.asarray, examples), reread=True
+    )
     return Function(inputs, output, choose_device(None))
 
 

@@ -45,8 +45,8 @@ def _mixtures(terms: list[Node]) -> list[Node]:
         if node not in reached or node.constant or not node.inputs:
             continue
         call = node.inputs[0]
-        if _called(call) == "_logsumexp_impl" or (
-            _called(call) == "logaddexp" and not any(part.constant for part in call.inputs)
+        if node.function == "logsumexp_impl" or (
+            node.function == "logaddexp" and not any(part.constant for part in call.inputs)
         ):
             found.append(node)
             reached.update(call.inputs)
@@ -55,16 +55,10 @@ def _mixtures(terms: list[Node]) -> list[Node]:
     return found
 
 
-def _called(node: Node) -> str:
-    if node.name != "custom_jvp_call":
-        return ""
-    return str(node.params["call_jaxpr"].jaxpr.debug_info.func_name)
-
-
 def _kept(mixture: Node, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Which entries of the call's operands to keep. Each has a turn before any has two."""
     call = mixture.inputs[0]
-    if _called(call) == "logaddexp":
+    if mixture.function == "logaddexp":
         shape, axes = (2, *mixture.shape), (0,)
     else:
         inside = upstream(inline(call.params["call_jaxpr"], call.inputs), stop=call.inputs)

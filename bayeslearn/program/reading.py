@@ -125,10 +125,6 @@ def _capped_shapes(distribution: Any) -> tuple[jax.Array, ...]:
     )
 
 
-def is_probability(probs: jax.Array) -> jax.Array:
-    return jnp.abs(probs - 0.5) < 0.5 + 1e-9
-
-
 def _integer_range(name: str, support: Any) -> dict[str, Any]:
     if isinstance(support, type(constraints.boolean)):
         return {"lowest": 0, "highest": 1}

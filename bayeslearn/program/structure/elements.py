@@ -16,7 +16,6 @@ from bayeslearn.program import numpy_rules
 from bayeslearn.program.affine import REARRANGING
 from bayeslearn.program.graph import Node, inline, upstream, value_of
 from bayeslearn.program.likelihoods import group_residual, standardised
-from bayeslearn.program.reading import CLIPPING, is_probability
 from bayeslearn.program.structure.dependence import (
     STATIC,
     Dependence,
@@ -127,27 +126,20 @@ class Separate:
         return sum(rest, jnp.zeros(()))
 
     def _entries(self, free: Free) -> list[jax.Array]:
-        return [
-            (x if probs is None else jnp.where(is_probability(probs), x, -jnp.inf)).ravel()
-            for x, probs in self.terms(free)
-        ]
+        return [entries.ravel() for entries in self.terms(free)]
 
 
 def separate(graph: Dependence, name: str) -> Separate | None:
     """None unless the site's elements are independent of each other, given the other sites."""
     variable, entered = graph.latents[name].free, graph.entered_by(name)
     assert variable is not None
-    terms: list[tuple[Node, Node | None]] = []
+    terms: list[Node] = []
     for site in entered:
         assert site.pointwise is not None
-        entries, clipped = _unsummed(site.pointwise), site.parameters.get("probs")
-        clipped = clipped if site.family in CLIPPING else None
-        if site.scale or (clipped and clipped.size > 1 and len(clipped.shape) > len(entries.shape)):
+        if site.scale:
             return None
-        terms.append((entries, clipped))
-        if site.log_jacobian:
-            terms.append((_unsummed(site.log_jacobian), None))
-    found = owners([entries for entries, _ in terms], variable)
+        terms += [_unsummed(term) for term in (site.pointwise, site.log_jacobian) if term]
+    found = owners(terms, variable)
     if found is None:
         return None
     return Separate(graph.part(terms), [Grouping.of(each, variable.size) for each in found])
