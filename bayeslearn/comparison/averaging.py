@@ -53,7 +53,7 @@ def averaged(fits: Sequence[Fit], weights: np.ndarray, new: Any, site: str | Non
     if not any(isinstance(law, InBlocks) and law.block < law.size for law in laws):
         return Prediction(expected, simulate)
     laws = [law or Drawn(part.draws) for law, part in zip(laws, parts, strict=True)]
-    mix = _mixed if any(part.observation for part in parts) else Drawn.mixed
+    mix = _mixed if any(part.observation for part in parts) else _mixed_draws
     return Prediction(expected, simulate, simulated=_by_block(mix, laws, weights))
 
 
@@ -61,7 +61,9 @@ def _by_block(mix: Mix, parts: Sequence[Any], weights: np.ndarray) -> Marginals:
     """Long predictions come in blocks, and are mixed a block at a time."""
     long = [part for part in parts if isinstance(part, InBlocks)]
     if len(long) < len(parts):
-        return _Mixture(parts, weights) if long and mix == Drawn.mixed else mix(parts, weights)
+        return (
+            _Mixture(parts, weights) if long and mix is not _mixed_angles else mix(parts, weights)
+        )
     finest = min(long, key=lambda part: part.block)
 
     def build(rows: slice) -> Marginals:
@@ -79,6 +81,11 @@ def _mixed(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
     shares = np.concatenate([share * law.weights for share, law in zip(weights, laws, strict=True)])
     arrays = (np.broadcast_arrays(law.loc, law.scale) for law in laws)
     return StudentMixture(shares, laws[0].df, *np.concatenate(list(arrays), axis=-1))
+
+
+def _mixed_draws(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
+    drawn = [part for part in parts if isinstance(part, Drawn)]
+    return Drawn.mixed(drawn, weights) if len(drawn) == len(parts) else _Mixture(parts, weights)
 
 
 def _mixed_angles(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:

@@ -8,7 +8,7 @@ their fitted rows back to what they were is then applied to the new rows too.
 Nothing here proves that the result is right. The caller verifies it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -36,8 +36,7 @@ def held(joined: Any, fitted: Any, rows: tuple[int, int], columns: Iterable[Any]
         if ours.dtype.kind == "f" and (axis := _row_axis(ours, theirs, rows)) is not None
     }
     tables = {node: _table(value_of(node), axis) for node, axis in axes.items()}
-    raw = [np.asarray(column) for column in jax.tree.leaves(list(columns))]
-    raw = [_table(column, 0).astype(float) for column in raw if column.dtype.kind in "biuf"]
+    raw = [*_vectors(columns)]
     for node, axis in axes.items():
         wanted = _table(value_of(pairs[node]), axis)
         if not np.array_equal(tables[node][:count], wanted, equal_nan=True):
@@ -56,13 +55,26 @@ def _paired_data(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Nod
             continue
         seen.add(node)
         data = node.constant and other.constant and node.dtype is not None
-        if data and (node.shape == other.shape or node.op is None):
+        if data and (node.shape == other.shape or _is_source(node)):
             pairs[node] = other
         elif node.op is other.op and len(node.inputs) == len(other.inputs):
             pending += zip(node.inputs, other.inputs, strict=True)
         else:
             return None
     return pairs
+
+
+def _is_source(node: Node) -> bool:
+    """Whole numbers are mapped only once they are floats, since others may be indices."""
+    return node.op is None or (node.name == "convert_element_type" and node.inputs[0].op is None)
+
+
+def _vectors(columns: Iterable[Any]) -> Iterator[np.ndarray]:
+    for column in jax.tree.leaves(list(columns)):
+        if hasattr(column, "columns"):
+            yield from (np.asarray(column[name]) for name in column.columns)
+        else:
+            yield from _table(column, 0).T
 
 
 def _row_axis(joined: Node, fitted: Node, rows: tuple[int, int]) -> int | None:
@@ -78,17 +90,38 @@ def _table(values: np.ndarray, axis: int) -> np.ndarray:
 def _restored(
     table: np.ndarray, wanted: np.ndarray, tables: list[np.ndarray], raw: list[np.ndarray]
 ) -> np.ndarray:
-    """Each column is mapped back from itself or, as a centred square is, from all the columns."""
+    """Each column is mapped back from itself, from all the columns, or group by group.
+
+    The second serves a centred square or product, and the third a column centred within groups.
+    """
     restored = table.astype(float)
+    numbers = [column.astype(float) for column in raw if column.dtype.kind in "biuf"]
+
+    def attempts(column: np.ndarray, target: np.ndarray) -> Iterator[np.ndarray | None]:
+        yield _extended(column[:, None], target, numbers)
+        yield _extended(np.column_stack([*tables, *numbers]), target)
+        for labels in raw:
+            if labels.dtype.kind != "f":
+                yield _extended_by_group(column, target, labels.astype(str))
+
     for at, (column, target) in enumerate(zip(table.T, wanted.T, strict=True)):
-        if np.array_equal(column[: len(target)], target, equal_nan=True):
-            continue
-        found = _extended(column[:, None], target, raw)
-        if found is None:
-            found = _extended(np.hstack([*tables, *raw]), target)
-        if found is not None:
-            restored[:, at] = found
+        if not np.array_equal(column[: len(target)], target, equal_nan=True):
+            restored[:, at] = next((x for x in attempts(column, target) if x is not None), column)
     return restored
+
+
+def _extended_by_group(
+    column: np.ndarray, target: np.ndarray, labels: np.ndarray
+) -> np.ndarray | None:
+    count = len(target)
+    found = np.r_[target, column[count:]]
+    for label in np.unique(labels[count:]):
+        rows = np.flatnonzero(labels == label)
+        own = _extended(column[rows, None], target[rows[rows < count]]) if rows[0] < count else None
+        if own is None:
+            return None
+        found[rows] = own
+    return found
 
 
 def _extended(
@@ -114,7 +147,7 @@ def _extended(
     known = np.unique(blend[:count])
     if len(known) > kept.sum() + 2 or np.isin(blend[count:], known).all():
         return found
-    straight = (_is_linear(design[:, 0], column) for table in raw for column in table.T)
+    straight = (_is_linear(design[:, 0], column) for column in raw)
     return found if any(straight) else None
 
 

@@ -216,6 +216,10 @@ def _resized(law: Any, old: int, new: int) -> Any:
 
 
 def _is_numeric(law: Any) -> bool:
+    """Whether its leaves are all numbers, and it keeps no array apart from them."""
+    static = (vars(law).get(name) for name in law.gather_pytree_aux_fields())
+    if any(isinstance(x, jax.Array | np.ndarray) for x in static):
+        return False
     return all(isinstance(x, jax.Array | np.ndarray | Number) for x in jax.tree.leaves(law))
 
 

@@ -72,6 +72,17 @@ def test_a_table_argument_is_centred_as_it_was():
     assert_line(fit, {"t": pd.DataFrame({"x": NEW})}, NEW - X.mean())
 
 
+def test_whole_numbers_are_centred_and_so_are_groups():
+    def program(year, x, group, y):
+        means = np.bincount(group, x) / np.bincount(group)
+        line(jnp.add(year - year.max(), x - means[group]), y)
+
+    group = np.arange(12) % 2
+    fit = fitted(program, year=np.arange(2000, 2012), x=X, group=group, y=Y)
+    new = {"year": [2015, 1999, 2011], "x": NEW, "group": [1, 1, 0]}
+    assert_line(fit, new, np.array([4, -12, 0]) + NEW - X.reshape(6, 2).mean(axis=0)[new["group"]])
+
+
 def test_two_values_do_not_pass_for_a_straight_line():
     x = np.arange(12) % 2 * 1.0
     assert_line(fitted(lambda x, y: line(x - x.mean(), y), x=x, y=Y), {"x": NEW}, NEW - 0.5)
@@ -96,6 +107,7 @@ def test_labels_keep_their_fitted_codes(code):
         fit.predict({"g": ["d"]})
 
 
+@slow
 def test_the_scale_and_the_statistics_of_the_response_are_held_too():
     def program(x, y):
         level = sample("level", dist.Normal(y.mean(), 1))
@@ -148,6 +160,7 @@ def test_other_dependence_is_refused(program):
             fit.predict({"x": new, "y": new})
 
 
+@slow
 def test_a_row_count_in_the_program_allows_as_many_new_rows():
     def program(x, y, centre):
         slope = sample("slope", dist.Normal(0, 1))

@@ -10,6 +10,7 @@ from numpyro.distributions import constraints, transforms
 from scipy import special, stats
 
 import bayeslearn as bl
+from bayeslearn.marginals import Circular
 from bayeslearn.program.means import mean_of
 
 ANGLES = np.array([3.05, -3.1, 2.95, -3.0, 3.12, -2.9])
@@ -94,6 +95,7 @@ def test_a_mean_that_only_draws_give_has_no_interval():
         prediction.interval(of="mean")
 
 
+@pytest.mark.slow
 def test_draws_outside_the_support_are_flagged():
     prediction = fitted(Leaky, [1.0, 2]).predict()
     with pytest.warns(bl.FitWarning, match="outside"):
@@ -102,11 +104,19 @@ def test_draws_outside_the_support_are_flagged():
         prediction.interval()
 
 
+def test_circular_marginals_are_those_of_a_wrapped_normal():
+    line = stats.norm(3.1, 0.5).ppf(np.arange(0.5, 4000) / 4000)
+    angles = Circular(np.angle(np.exp(1j * line))[None], -np.pi)
+    found = [angles.mean, angles.sd, *angles.interval()]
+    np.testing.assert_allclose(found, [3.1, 0.5, 3.1 - 0.98, 3.1 + 0.98], atol=2e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "method"),
     [
         (lambda: dist.VonMises(0.0, 1e-6), "auto"),
-        pytest.param(lambda: dist.Uniform(-np.pi, np.pi), "importance", marks=pytest.mark.slow),
+        (lambda: dist.Uniform(-np.pi, np.pi), "importance"),
     ],
 )
 def test_angles_are_averaged_on_the_circle(prior, method, tmp_path):

@@ -10,6 +10,10 @@ from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
 import bayeslearn as bl
+from bayeslearn.program.arguments import bind_arguments
+from bayeslearn.program.measures import measures
+from bayeslearn.program.target import build_target
+from bayeslearn.runtime.devices import choose_device
 
 RNG = np.random.default_rng(0)
 COUNTS = 1 + RNG.poisson(1, 40)
@@ -68,7 +72,7 @@ def normaliser(y):
     "program",
     [
         lambda y: factor("positive", len(y) * normaliser(y)),
-        lambda y: factor("positive", np.ones(len(y)) * normaliser(y)),
+        pytest.param(lambda y: factor("positive", np.ones(len(y)) * normaliser(y)), marks=pytest.mark.slow),
     ],
 )
 def test_a_truncating_factor_enters_loo_and_stops_predictions(program):
@@ -91,6 +95,7 @@ def residuals(y):
     sample("errors", dist.Normal(), obs=Y - counted(y, rate()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "program",
     [
@@ -107,6 +112,7 @@ def test_a_term_that_belongs_to_no_row_is_refused(program):
             call()
 
 
+@pytest.mark.slow
 def test_a_site_that_a_scan_carries_is_counted():
     def program(y, first):
         slope = sample("slope", dist.Normal())
@@ -129,6 +135,7 @@ def test_a_gaussian_process_is_not_predicted_by_its_prior_mean():
         fit.predict()
 
 
+@pytest.mark.slow
 def test_a_multivariate_regression_predicts_its_rows():
     def program(x, y):
         mean = x[:, None] * sample("slopes", dist.Normal().expand([2]))
@@ -136,6 +143,26 @@ def test_a_multivariate_regression_predicts_its_rows():
 
     fit = bl.fit(program, {"x": Y[:20], "y": Y.reshape(20, 2)}, seed=0)
     np.testing.assert_allclose(fit.predict({"x": [1.0]}).mean[0], fit.draws["slopes"].mean((0, 1)))
+
+
+def test_the_measure_of_each_kind_of_site():
+    def program():
+        c = rate()
+        sample("plain", dist.MultivariateNormal(0.0, c * np.eye(2)), obs=Y[:2])
+        sample(
+            "simplex",
+            dist.Dirichlet(c * np.ones(2)).expand([1]).to_event(1),
+            obs=np.full((1, 2), 0.5),
+        )
+        sample("sphere", dist.ProjectedNormal(c * np.ones(2)), obs=np.array([0.6, 0.8]))
+        sample("correlation", dist.LKJ(2, c), obs=np.eye(2))
+        sample("hurdle", dist.HurdleGamma(0.3, 2.0, c), obs=np.array([0.0, 1, 0]))
+        sample("no zeros", dist.HurdleGamma(0.3, 2.0, c), obs=np.ones(3))
+
+    found = measures(build_target(program, bind_arguments(program, {}), choose_device(None)))
+    assert found.pop("plain") == found.pop("no zeros") == ""
+    assert len({"", *found.values()}) == 5
+    assert found["hurdle"] == "2 point masses"
 
 
 def observing(law):
@@ -150,6 +177,7 @@ def observing(law):
         (lambda c: dist.HurdleGamma(0.3, 2.0, c), np.r_[0, np.exp(Y[:4])]),
     ],
 )
+@pytest.mark.slow
 def test_densities_under_different_measures_are_not_compared(law, y, tmp_path):
     fit, normal = (bl.fit(observing(each), {"y": y}, seed=0) for each in (law, dist.Normal))
     fit.save(tmp_path / "fit.nc")
