@@ -14,13 +14,11 @@ from bayeslearn.inference.settings import Settings
 from bayeslearn.optimize.search import search_problems, weighty
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments, program_name
-from bayeslearn.program.measures import measures
 from bayeslearn.program.probing import undefined_priors
 from bayeslearn.program.target import Target, build_target
 from bayeslearn.program.tracing import trace
 from bayeslearn.results.labels import Labels
-from bayeslearn.results.observations import Observed, weights_digest
-from bayeslearn.results.program_fit import Chains
+from bayeslearn.results.program_fit import Chains, observed_sites
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import hamiltonian
@@ -62,7 +60,7 @@ class Job(NamedTuple):
             "problems": list(problems),
             "notes": [f"{len(dropped)} rows with missing values were dropped."] * bool(dropped)
             + [*notes],
-            "observed": _observed(target),
+            "observed": observed_sites(target),
             "dropped_rows": dropped,
             "unnormalised": {
                 name: Unnormalised(cause, form=description.form(trace.sites[name]))
@@ -82,20 +80,6 @@ class Job(NamedTuple):
             if not isinstance(run, hamiltonian.Run):
                 run = resume(self.target, chains.positions, chains.peaks, 100, rng, workers)
             return scout_problems(run, chains.positions, rng, workers)
-
-
-def _observed(target: Target) -> dict[str, Observed]:
-    sites, words = target.trace.sites, measures(target)
-    return {
-        name: Observed(
-            values,
-            sites[name].discrete,
-            description.censoring(sites[name]),
-            words[name],
-            weights_digest(description.weights(sites[name])),
-        )
-        for name, values in description.observations(target.trace).items()
-    }
 
 
 def prepare(program: Program, data: Any, settings: Settings) -> Job:

@@ -76,7 +76,8 @@ def angles(target: Target) -> dict[str, float]:
     for name, site in sites.items():
         circular = site.support == "Circular" or (name in inner and inner[name][0])
         # NumPyro's CircularReparam leaves the angle as a deterministic site.
-        derived = site.value.name == "atan2" or f"{name}_unwrapped" in sites
+        free, term = sites.get(f"{name}_unwrapped"), sites.get(f"{name}_factor")
+        derived = site.value.name == "atan2" or (free and free.improper and term)
         if circular or (site.role == "deterministic" and derived):
             found[name] = -np.pi
         elif (low := _start_of_turn(target, site)) is not None:

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.checks import check_operands
+from bayeslearn.program.distributions import family_of
 from bayeslearn.program.graph import Node, datum, upstream
 from bayeslearn.program.means import mean_of
 from bayeslearn.program.reading import layers
@@ -227,7 +228,7 @@ def _parameters(distribution: Any) -> dict[str, jax.Array]:
     """Each array that a distribution holds, at any depth."""
     *_, law = layers(distribution)
     found = {}
-    if not type(law).__module__.startswith("numpyro."):
+    if not family_of(law).__module__.startswith("numpyro."):
         # Somebody else's distribution may keep its parameters anywhere, but its density reads them.
         with suppress(NotImplementedError):
             found["log_prob"] = law.log_prob(law.support.feasible_like(jnp.zeros(law.shape())))

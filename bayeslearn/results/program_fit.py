@@ -34,6 +34,7 @@ from bayeslearn.results import blocked
 from bayeslearn.results.blocked import Blocked
 from bayeslearn.results.evaluation import Evaluation
 from bayeslearn.results.fit import Fit, Maximum, Peak, Picks
+from bayeslearn.results.observations import Fingerprint, Observed, fingerprint, weights_digest
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.results.program_prediction import Averaging, prediction
 from bayeslearn.runtime.blas import one_blas_thread
@@ -80,6 +81,13 @@ class ProgramFit(Fit):
     def prior_predictive(self, new: Any = None, *, site: str | None = None) -> Prediction:
         description.require_drawable(self.target.trace, "latent", "factor")
         return self._forwards(new, self._response(site), from_prior=True)
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """A file may not say what measure its data have, but the program does."""
+        unknown = any(seen.measure is None for seen in self.observed.values())
+        observed = observed_sites(self.target) if unknown else self.observed
+        return fingerprint((observed[site] for site in self.observed), self.dropped_rows)
 
     @property
     def _program(self) -> "ProgramFit":
@@ -234,3 +242,17 @@ class ProgramFit(Fit):
         self._peak_position("mle")
         (value,) = self.target.density.map(self._peak_position(at)[None]).log_likelihood
         return Maximum(float(value), self.target.size, observations)
+
+
+def observed_sites(target: Target) -> dict[str, Observed]:
+    sites, words = target.trace.sites, measures.measures(target)
+    return {
+        name: Observed(
+            values,
+            sites[name].discrete,
+            description.censoring(sites[name]),
+            words[name],
+            weights_digest(description.weights(sites[name])),
+        )
+        for name, values in description.observations(target.trace).items()
+    }

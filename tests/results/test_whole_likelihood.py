@@ -1,5 +1,7 @@
 """LOO, predictions and comparisons count every term of a model, or refuse."""
 
+from dataclasses import replace
+
 import arviz as az
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,7 @@ import bayeslearn as bl
 from bayeslearn.program.arguments import bind_arguments
 from bayeslearn.program.measures import measures
 from bayeslearn.program.target import build_target
+from bayeslearn.results.observations import fingerprint
 from bayeslearn.runtime.devices import choose_device
 
 RNG = np.random.default_rng(0)
@@ -72,7 +75,9 @@ def normaliser(y):
     "program",
     [
         lambda y: factor("positive", len(y) * normaliser(y)),
-        pytest.param(lambda y: factor("positive", np.ones(len(y)) * normaliser(y)), marks=pytest.mark.slow),
+        pytest.param(
+            lambda y: factor("positive", np.ones(len(y)) * normaliser(y)), marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_truncating_factor_enters_loo_and_stops_predictions(program):
@@ -187,3 +192,10 @@ def test_densities_under_different_measures_are_not_compared(law, y, tmp_path):
     for each in (fit, loaded, fit.idata):
         with pytest.raises(bl.DataError, match="different units"):
             bl.bayes_factor(each, normal)
+
+
+def test_a_file_that_holds_no_measure_takes_it_from_the_program():
+    fit = bl.fit(lambda y: counted(y, rate()), {"y": COUNTS}, seed=0)
+    unknown = {"y": fit.observed["y"]._replace(measure=None, weights=None)}
+    assert fingerprint(unknown.values()).measure is None
+    assert replace(fit, observed=unknown).fingerprint == fit.fingerprint
