@@ -4,6 +4,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -16,6 +17,8 @@ REDUCERS: dict[type, Callable[[Any], Any]] = {}
 # Classes whose objects form chains too long for pickle's recursion. Each is first written empty,
 # and its slots follow later. The function is then called on it.
 CHAINED: dict[type, Callable[[Any], None]] = {}
+
+_CACHED = type(cache(id))
 
 
 class Portable:
@@ -33,7 +36,7 @@ def pack(value: Any) -> bytes:
         while links := pickler.unfilled:
             pickler.unfilled = []
             pickler.dump([(x, {name: getattr(x, name) for name in x.__slots__}) for x in links])
-    except (TypeError, pickle.PicklingError) as error:
+    except (AttributeError, TypeError, pickle.PicklingError) as error:
         raise ModelError(
             f"The model, its data or a result cannot be sent to another process or copied: "
             f"{error}. Keep such objects out of what the model reads, or use threads, or fit.save."
@@ -72,6 +75,8 @@ class _Pickler(cloudpickle.Pickler):
         if kind in CHAINED:
             self.unfilled.append(value)
             return object.__new__, (kind,)
+        if kind is _CACHED and ("<" in value.__qualname__ or value.__module__ == "__main__"):
+            return cache, (value.__wrapped__,)  # cloudpickle would look it up by name
         if kind is np.ndarray and value.size > 1 and 0 in value.strides:
             # A broadcast array stays one, since compiled code treats it differently.
             distinct = value[tuple(slice(None if step else 1) for step in value.strides)]

@@ -73,6 +73,7 @@ def test_a_ready_made_fit_saves_only_its_formulas_columns(tmp_path):
     assert_private(tmp_path / "fit.nc")
 
 
+@pytest.mark.slow
 def test_what_is_read_is_kept_even_if_it_changes_nothing(tmp_path):
     def indexed(df, offset=None):
         x = df.index.to_numpy() if offset is None else df.index.to_numpy() + offset

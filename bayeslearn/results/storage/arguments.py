@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.function import Function
+from bayeslearn.program.pickling import agree
 from bayeslearn.program.sites import Trace
 from bayeslearn.program.target import Target
 from bayeslearn.program.tracing import trace
@@ -38,8 +39,8 @@ def read_by(target: Target) -> dict[str, Any] | None:
         except (ModelError, DataError):
             return None
 
-    whole = graph(target.arguments.values)
-    if whole is None or whole.code != function(target.trace).code:
+    whole, fitted = graph(target.arguments.values), function(target.trace)
+    if whole is None or not (whole.code == fitted.code or agree(whole, fitted)):
         return None
 
     def suffices(arguments: dict[str, Any]) -> bool:
