@@ -52,7 +52,7 @@ class _Reordered:
     """In a pytree's structure, a distribution whose arrays come in another process's order."""
 
     @staticmethod
-    def unflatten(sent: tuple, arrays: tuple) -> Any:
+    def unflatten(sent: Any, arrays: Any) -> Any:
         kind, settings, theirs = sent
         arrays, settings = (
             tuple(values[order.index(name)] for name in ours)

@@ -145,9 +145,12 @@ def test_a_second_process_compiles_nothing_and_neither_changes_a_setting(tmp_pat
         jax.jit(jnp.sort)(jnp.ones(7))
         assert os.listdir(home + "/own") and os.listdir(home + "/bayeslearn/jax") == ours
     """
-    first, second = (
-        run(script, XDG_CACHE_HOME=str(tmp_path), BAYESLEARN_NO_DISK_CACHE="").split(maxsplit=1)
-        for _ in range(2)
-    )
+    # NumPyro orders a scan's results by the hashes of their names, and each order is new code.
+    environment = {
+        "XDG_CACHE_HOME": str(tmp_path),
+        "BAYESLEARN_NO_DISK_CACHE": "",
+        "PYTHONHASHSEED": "1",
+    }
+    first, second = (run(script, **environment).split(maxsplit=1) for _ in range(2))
     assert int(first[0]) > 0
     assert second == ["0", first[1]]

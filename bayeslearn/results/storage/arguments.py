@@ -17,12 +17,14 @@ from bayeslearn.program.sites import Trace
 from bayeslearn.program.target import Target
 from bayeslearn.program.tracing import trace
 from bayeslearn.results.storage.values import NotSaved
+from bayeslearn.runtime.forks import require_jax
 
 type Suffices = Callable[[Any], bool]  # whether the graph is the same with this in a value's place
 
 
 def read_by(target: Target) -> dict[str, Any] | None:
     """None if that cannot be told, because a global has since made it another program."""
+    require_jax()
 
     def function(traced: Trace) -> Function:
         sites = {
