@@ -140,6 +140,7 @@ def test_a_copy_of_a_fit_gives_the_same_figures(kind):
     for twin in (*before, *copies(fit)):
         assert type(twin) is type(fit)
         assert_same(figures(twin), expected)
+    assert copy.copy(fit).observed is fit.observed
     prediction = fit.predict(TABLE[:3])
     for twin in copies(prediction):
         np.testing.assert_array_equal(twin.draws, prediction.draws)

@@ -5,7 +5,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
@@ -26,6 +26,11 @@ class Portable:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return unpack, (pack(self),)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
 
 def pack(value: Any) -> bytes:
