@@ -7,10 +7,11 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.montecarlo.conventions import tails
+from bayeslearn.runtime.pickling import Portable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Portable):
     """`seed` repeats the result. It is None where nothing was random."""
 
     value: float

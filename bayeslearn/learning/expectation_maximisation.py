@@ -15,6 +15,7 @@ import pandas as pd
 from bayeslearn.errors import FitWarning, ModelError, require_count
 from bayeslearn.montecarlo.functions import in_float64
 from bayeslearn.montecarlo.inspecting import watch_arrays, watch_generators
+from bayeslearn.runtime.pickling import Portable
 
 _MOST_RECORDED = 100  # parameters in the history
 _ROUNDING = 1e-15
@@ -22,7 +23,7 @@ _FALL = 1e-9  # a fall beyond this share of the log likelihood is no rounding er
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class EM:
+class EM(Portable):
     """The end of an EM run.
 
     Attributes:

@@ -17,6 +17,7 @@ from bayeslearn.optimize.objective import LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.arguments import Program
 from bayeslearn.runtime.blas import one_blas_thread
+from bayeslearn.runtime.pickling import Portable
 from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.runtime.threads import Workers
 
@@ -26,7 +27,7 @@ _WHAT = "likelihood's maximum"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MaximumLikelihood:
+class MaximumLikelihood(Portable):
     """The estimate, labelled like a fit's summary.
 
     Attributes:

@@ -14,6 +14,7 @@ from bayeslearn.montecarlo.conventions import Result, announced, in_order, label
 from bayeslearn.montecarlo.stationary import TOO_WEAKLY_JOINED, stationary_law
 from bayeslearn.montecarlo.tails import skewness_of_mean
 from bayeslearn.montecarlo.transitions import Matrix, as_sparse, normalised, row_sums, weights
+from bayeslearn.runtime.pickling import Portable
 from bayeslearn.runtime.seeds import seeded
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Cycles(Result):
     seed: int
 
 
-class MarkovChain:
+class MarkovChain(Portable):
     """A chain on states 0 to n-1 that moves from i to j with probability `P[i, j]`.
 
     `P` is a nested list, an array, a SciPy sparse matrix or a DataFrame. A DataFrame's states are

@@ -15,11 +15,12 @@ from bayeslearn.errors import (
     require_probability,
     suggestion,
 )
+from bayeslearn.runtime.pickling import Portable
 
 _BOUNDS = "bounds is a (low, high) pair, or a list with such a pair for each variable."
 
 
-class Result:
+class Result(Portable):
     """A dataclass that prints briefly. Fields with `repr=False` or no content are left out."""
 
     def __repr__(self) -> str:

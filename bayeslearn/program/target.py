@@ -16,6 +16,7 @@ from bayeslearn.program.concavity import is_concave
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node, scalar, value_of
 from bayeslearn.program.likelihoods import summed_term
+from bayeslearn.program.pickling import agree
 from bayeslearn.program.reading import transform_of
 from bayeslearn.program.running import Message, capture, run, site_shape
 from bayeslearn.program.sites import Trace
@@ -167,7 +168,7 @@ class Target:
             own = {name: (x.total, x.log_jacobian) for name, x in traced.sites.items() if x.total}
             return Function([traced.position], own, self.device)
 
-        if not terms(trace(self.program, self.arguments.values)).same_as(terms(self.trace)):
+        if not agree(terms(trace(self.program, self.arguments.values)), terms(self.trace)):
             raise ModelError(
                 "The program is no longer the one that was fitted: a global that it reads has "
                 "changed. Restore the global, or fit again."

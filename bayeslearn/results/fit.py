@@ -22,6 +22,7 @@ from bayeslearn.results.loo import psis_loo, repeated
 from bayeslearn.results.observations import Fingerprint, Observed, fingerprint
 from bayeslearn.results.prediction import Prediction
 from bayeslearn.runtime.memory import require_room
+from bayeslearn.runtime.pickling import Portable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +54,7 @@ class Weights(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(ABC):
+class Fit(Portable, ABC):
     """A posterior, and everything that follows from it.
 
     Attributes:

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from bayeslearn.plots.words import shortened
+from bayeslearn.runtime.pickling import Portable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -144,7 +145,7 @@ def as_html(page: Iterable[Block]) -> str:
     return "".join([opening, _STYLE, *(block.html() for block in page), "</div>"])
 
 
-class Shown:
+class Shown(Portable):
     """A result that terminals and notebooks show by its `_page`."""
 
     def _page(self) -> list[Block]:

@@ -19,6 +19,7 @@ from bayeslearn.marginals import (
     nearest_turn,
 )
 from bayeslearn.results.blocked import Blocked
+from bayeslearn.runtime.pickling import Portable
 
 FAILED_DRAWS = (
     "Some predictive draws are not finite or lie outside the distribution's support, as happens "
@@ -27,7 +28,7 @@ FAILED_DRAWS = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Prediction:
+class Prediction(Portable):
     """The predictive distribution of the response, averaged over the posterior.
 
     Attributes:
