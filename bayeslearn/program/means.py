@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from numpyro.distributions.discrete import ZeroInflatedProbs
 from scipy import special
 
 from bayeslearn.program.measures import components, is_circular
@@ -51,7 +52,7 @@ def _mean(distribution: Any) -> jax.Array:
             means = jnp.stack(jnp.broadcast_arrays(*parts), law.mixture_dim)
         shares = law.mixing_distribution.probs[(..., *[None] * law.event_dim)]
         return jnp.sum(shares * means, law.mixture_dim)
-    if isinstance(law, dist.discrete.ZeroInflatedProbs):
+    if isinstance(law, ZeroInflatedProbs):
         return (1 - law.gate) * _mean(law.base_dist)
     if isinstance(getattr(law, "base_dist", None), dist.Cauchy) and hasattr(law, "icdf"):
         return _integrated(law)  # NumPyro gives NaN even between two bounds
