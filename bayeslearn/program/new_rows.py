@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -56,6 +56,9 @@ class Predictor:
         given = {name: value for name, value in given.items() if not _is_blank(value)}
         require_finite(given)
         fitted = self._columns(given)
+        others = {name: value for name, value in given.items() if name not in fitted}
+        for name, value in others.items():
+            self._require_separate_entries(name, value)
         present = {n: _as_rows(n, given[n], fitted[n]) for n in fitted if n in given}
         rows = next(map(length, present.values()), len(new) if hasattr(new, "columns") else None)
         if rows is None or not fitted:
@@ -68,7 +71,6 @@ class Predictor:
             present = {n: picked_rows(x, np.arange(rows) % lengths[n]) for n, x in present.items()}
         if not rows:
             raise DataError("The new data have no rows.")
-        others = {name: value for name, value in given.items() if name not in fitted}
         runs = _Runs(self, fitted, others, rows)
         if present and all(same_values(value, fitted[name]) for name, value in present.items()):
             with suppress(DataError):
@@ -119,6 +121,33 @@ class Predictor:
             if not same([node], [second.deterministic.get(site)])
         ]
         return first.without(changed, f"it depends on {name!r}, which the new data lack")
+
+    def _require_separate_entries(self, name: str, new: Any) -> None:
+        """Refuse new values of, say, a predictor for each group that the program centres itself.
+
+        With every second entry changed, each parameter must be as with all or with none changed.
+        """
+        fitted = self.target.arguments.values
+        old = fitted.get(name)
+        if not isinstance(old, np.ndarray) or length(old) < 2 or np.shape(new) != old.shape:
+            return
+        if same_values(old, new):
+            return
+        rows, pool = np.arange(len(old)), joined(old, new)
+        halves = [pool[rows + len(old) * (rows % 2 == parity)] for parity in (0, 1)]
+        arguments = (fitted | {name: value} for value in (old, new, *halves))
+        runs = (simulation(self.target, x, self.response, False, noisy=False) for x in arguments)
+        try:
+            before, after, *mixed = (values_of(run, 1, self.draws).arrays for run in runs)
+        except (DataError, ModelError):  # its entries go together, as those of a covariance do
+            return
+        close = partial(np.isclose, rtol=1e-9, atol=0, equal_nan=True)
+        for half, key in itertools.product(mixed, _parameters(set(before))):
+            if not (close(half[key], before[key]) | close(half[key], after[key])).all():
+                raise DataError(
+                    f"The program combines the entries of {name!r}, as when it centres them, so "
+                    "new values may not be on the fitted scale. Do that outside the program."
+                )
 
     def _require_rows_alike(self, columns: Columns) -> None:
         """Refuse programs in which a fitted row has something of its own that a new one lacks."""

@@ -83,6 +83,16 @@ def test_whole_numbers_are_centred_and_so_are_groups():
     assert_line(fit, new, np.array([4, -12, 0]) + NEW - X.reshape(6, 2).mean(axis=0)[new["group"]])
 
 
+def test_a_predictor_for_each_group_is_changed_only_if_it_is_not_centred():
+    group, old = np.arange(12) % 3, np.array([1.0, 2, 4])
+    data = {"level": old, "group": group, "y": Y}
+    plain = fitted(lambda level, group, y: line(level[group], y), **data)
+    assert_line(plain, {"level": NEW}, NEW[group])
+    centred = fitted(lambda level, group, y: line((level - level.mean())[group], y), **data)
+    with pytest.raises(bl.DataError, match="combines the entries"):
+        centred.predict({"level": old + 1})
+
+
 def test_two_values_do_not_pass_for_a_straight_line():
     x = np.arange(12) % 2 * 1.0
     assert_line(fitted(lambda x, y: line(x - x.mean(), y), x=x, y=Y), {"x": NEW}, NEW - 0.5)
