@@ -39,8 +39,18 @@ def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> Integrat
     integral, positions = independent.solve(problem, math.prod(shape), rng)
     require_confined_scales(job.target, positions[0])
     chains = Chains(positions.reshape(*shape, -1), peaks=[], run=None)
-    problems = rounding_problems(job.target, chains.positions)
+    problems = rounding_problems(job.target, _off_bounds(problem, chains.positions))
     return IntegratedFit(**job.described("exact", chains, problems), integral=integral)
+
+
+def _off_bounds(problem: Integrable, positions: np.ndarray) -> np.ndarray:
+    """A site that is integrated in closed form loses no mass, however near its bound a draw is."""
+    target = problem.graph.target
+    ranges = [
+        (-np.inf, np.inf) if name in problem.collapsed.rest else target.trace.sites[name].resolved
+        for name in target.owners
+    ]
+    return np.clip(positions, *np.transpose(ranges))
 
 
 def without_discrete(job: Job, summed: Summed) -> Job:

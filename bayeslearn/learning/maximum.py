@@ -14,6 +14,7 @@ from bayeslearn.montecarlo.conventions import tails
 from bayeslearn.optimize.modes import find_maximum, find_peaks, interior_maximum
 from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
 from bayeslearn.optimize.objective import LIKELIHOOD, Objective
+from bayeslearn.optimize.scan import scanned_peaks
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.arguments import Program
 from bayeslearn.runtime.blas import one_blas_thread
@@ -23,6 +24,7 @@ from bayeslearn.runtime.threads import Workers
 
 _INFORMATION = {"newton": "observed", "scoring": "expected"}
 _LENGTHS = 0.5 ** np.r_[0:20, 20:64:4]
+_SAME_HEIGHT = 0.01
 _WHAT = "likelihood's maximum"
 
 
@@ -80,7 +82,8 @@ def maximum_likelihood(
         steps: The most that are taken.
 
     Raises:
-        ModelError: If the maximum is on a boundary or a kink, or is not identified.
+        ModelError: If the maximum is on a boundary or a kink, or is not identified, or if the
+            likelihood has too many modes for the highest to be found.
     """
     if method not in _INFORMATION:
         raise ModelError(f"method is 'newton' or 'scoring', not {method!r}.")
@@ -94,10 +97,16 @@ def maximum_likelihood(
         objective = Objective(likelihood.target, LIKELIHOOD, workers)
         search = _Search(likelihood, objective, _INFORMATION[method], seed)
         path, root = search.run(start, steps)
+        higher = -np.inf if start is None or root is None else search.best_alias(path[-1], root)
     end, names, taken = path[-1], likelihood.names, len(path) - 1
     reason = f"Converged in {taken} step{'s' * (taken != 1)}."
     if not (converged := root is not None):
         reason = f"Stopped short of the maximum after {taken} steps. Raise steps=, or omit start=."
+        warnings.warn(reason, FitWarning, stacklevel=2)
+    elif higher > end.height + _SAME_HEIGHT:
+        reason += (
+            f" This is a local maximum: another has log likelihood {higher:.10g}. Omit start=."
+        )
         warnings.warn(reason, FitWarning, stacklevel=2)
     spread = np.full_like(end.jacobian, np.nan) if root is None else end.jacobian @ root
     records = [np.r_[point.height, point.values] for point in path]
@@ -155,6 +164,12 @@ class _Search:
                 "is not identified, so there are no standard errors."
             )
         return path, root
+
+    def best_alias(self, end: Local, root: np.ndarray) -> float:
+        """The highest log likelihood that a scan finds, or this one if it is not rugged."""
+        own = Peak(end.position, float(end.height), root, settled=True)
+        peaks = scanned_peaks(self.objective, [own], np.random.default_rng(self.seed))
+        return (peaks or [own])[0].value
 
     def _highest(self) -> Peak:
         objective, rng = self.objective, np.random.default_rng(self.seed)

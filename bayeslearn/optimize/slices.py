@@ -55,7 +55,8 @@ def nonlinear_axes(objective: Objective, position: np.ndarray) -> list[Axis]:
     indices = np.flatnonzero(np.isin(target.owners, nonlinear_sites(graph)))
     if not 0 < len(indices) <= _MOST_AXES:
         return []
-    columns = dict(locations(graph, [x for own in predictors(graph).values() for x in own]))
+    met = list(locations(graph, [x for own in predictors(graph).values() for x in own]))
+    columns = dict(reversed(met))  # the first that each meets, since a later one is the response
     prior = objective.of(PRIOR)
     return [_axis(prior, position, int(at), columns.get(target.owners[at])) for at in indices]
 

@@ -30,7 +30,9 @@ def predictors(graph: Dependence) -> dict[Site, list[Node]]:
         # Under heavy tails a common location has a mode at each cluster of observations.
         heavy = site.family in (dist.Cauchy, dist.StudentT) and given["loc"].size == 1
         foreign = not site.family.__module__.startswith("numpyro.distributions")
-        if site.total and (heavy or foreign or site.role == "factor" or not given):
+        # A truncated or zero-inflated family keeps some parameters in the one that it wraps.
+        hidden = graph.behind(site.total) - graph.behind(*given.values())
+        if site.total and (heavy or foreign or hidden or site.role == "factor"):
             return [site.total]
         varying = (node for node in given.values() if not node.constant)
         return [node.inputs[0] if node.name in _LINKS else node for node in varying]
@@ -66,8 +68,9 @@ def locations(graph: Dependence, nodes: list[Node]) -> Iterator[tuple[str, np.nd
     for node in graph.operations(nodes):
         if node.name in _MEETING:
             for data, other in (node.inputs, node.inputs[::-1]):
-                if data.constant and data.size > other.size and np.ptp(value_of(data)) > 0:
-                    yield from ((name, value_of(data).ravel()) for name in graph.behind(other))
+                if data.constant and data.size > other.size:
+                    column = np.unique(value_of(data)[np.isfinite(value_of(data))])
+                    yield from ((name, column) for name in graph.behind(other) if len(column) > 1)
 
 
 def located_in(graph: Dependence, nodes: list[Node]) -> set[str]:
