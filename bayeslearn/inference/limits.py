@@ -11,7 +11,8 @@ from contextlib import suppress
 import numpy as np
 import numpyro.distributions as dist
 
-from bayeslearn.program.graph import Node, evaluate
+from bayeslearn.program.function import Function
+from bayeslearn.program.graph import Node
 from bayeslearn.program.sites import Site
 from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.integrable import Collapsed, NotExact, integrable
@@ -47,19 +48,17 @@ def _has_level_limit(graph: Dependence, name: str, index: int, position: np.ndar
     others = [site for site in graph.sites.values() if site not in pooled]
     terms = [x for site in others for x in (site.total, site.log_jacobian) if x]
 
-    def at(value: float) -> tuple[float, float, float]:
-        """The density of all but the pooled sites, their own priors', and the largest shape."""
-        given = {graph.target.trace.position: np.r_[position[:index], value, position[index + 1 :]]}
-        size = max(map(np.max, evaluate(shapes, given)), default=0.0)
-        if size > _LARGEST_SHAPE:
-            return np.nan, np.nan, size
-        for site in pooled:
-            given[site.value] = np.broadcast_to(_centre(site, given), site.value.shape)
-        own = [site.total for site in pooled if site.total]
-        return float(sum(evaluate(terms, given))), float(sum(evaluate(own, given))), size
-
-    heights, priors, sizes = np.array([at(value) for value in _GRID]).T
-    usable = np.flatnonzero(np.isfinite(heights + priors))
+    trace, device = graph.target.trace, graph.target.device
+    rows = np.tile(position, (len(_GRID), 1))
+    rows[:, index] = _GRID
+    needed = [dict(site.parameters) for site in pooled], shapes
+    parameters, shape_values = Function([trace.position], needed, device).map(rows)
+    sizes = np.max([0 * _GRID, *(x.reshape(len(rows), -1).max(axis=1) for x in shape_values)], 0)
+    inputs, own = [trace.position, *(site.value for site in pooled)], [x.total for x in pooled]
+    parts = Function(inputs, (terms, own), device).map(rows, *map(_centres, pooled, parameters))
+    with np.errstate(invalid="ignore"):
+        heights, priors = (sum(part, 0 * _GRID) for part in parts)
+        usable = np.flatnonzero(np.isfinite(heights + priors) & (sizes <= _LARGEST_SHAPE))
     for near, far in (usable[1::-1], usable[-2:]) if len(usable) > 3 else ():
         # Only a prior that closes in on its centre makes the centre stand for all of it.
         closing = priors[far] > priors[near] + 0.5
@@ -104,13 +103,17 @@ def _has_centre(site: Site) -> bool:
     return located or site.family in (dist.Beta, dist.Gamma, dist.Dirichlet)
 
 
-def _centre(site: Site, given: dict[Node, np.ndarray]) -> np.ndarray:
-    own = dict(zip(site.parameters, evaluate(list(site.parameters.values()), given), strict=True))
-    with np.errstate(all="ignore"):
-        if site.family is dist.Beta:
-            return own["concentration1"] / (own["concentration1"] + own["concentration0"])
-        if site.family is dist.Gamma:
-            return own["concentration"] / own["rate"]
-        if site.family is dist.Dirichlet:
-            return own["concentration"] / own["concentration"].sum(axis=-1, keepdims=True)
-        return np.exp(own["loc"]) if site.family is dist.LogNormal else own["loc"]
+@np.errstate(all="ignore")
+def _centres(site: Site, own: dict[str, np.ndarray]) -> np.ndarray:
+    """The middle of a site's prior, for each row of its parameters."""
+
+    def aligned(rows: np.ndarray) -> np.ndarray:
+        return np.array([np.broadcast_to(row, site.value.shape) for row in rows], float)
+
+    if site.family is dist.Beta:
+        return 1 / (1 + aligned(own["concentration0"]) / aligned(own["concentration1"]))
+    if site.family is dist.Gamma:
+        return aligned(own["concentration"]) / aligned(own["rate"])
+    if site.family is dist.Dirichlet:
+        return aligned(own["concentration"] / own["concentration"].sum(axis=-1, keepdims=True))
+    return aligned(np.exp(own["loc"]) if site.family is dist.LogNormal else own["loc"])

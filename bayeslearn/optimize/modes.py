@@ -24,8 +24,13 @@ _FALL_AT_ONE_SD = 0.7  # a little over a normal's
 _REACHES = 8.0 ** np.arange(1, 10)  # in standard deviations
 
 
-def find_peaks(objective: Objective, starts: np.ndarray, known: Sequence[Peak] = ()) -> list[Peak]:
-    """The `known` peaks and any new ones, highest first. Empty if there are too many parameters."""
+def find_peaks(
+    objective: Objective, starts: np.ndarray, known: Sequence[Peak] = (), every: bool = False
+) -> list[Peak]:
+    """The `known` peaks and any new ones, highest first. Empty if there are too many parameters.
+
+    With `every`, peaks far too low to hold mass are settled too, as a sign of how many there are.
+    """
     if objective.target.size > MOST_PARAMETERS:
         return []
     if objective.target.concave and (only := _only_peak(objective, starts, known)).settled:
@@ -40,10 +45,10 @@ def find_peaks(objective: Objective, starts: np.ndarray, known: Sequence[Peak] =
     failures = idle = 0
     while len(ends.values) and idle < _MOST_IDLE and failures < _MOST_FAILURES:
         # A low peak may be wide, but not by more than this in every direction. Even so it counts
-        # where the best is seldom reached, as a sign that higher ones may not have been.
+        # where the best is seldom reached, since higher ones may then not have been.
         best = max((p for p in peaks if p.settled), key=lambda p: p.value, default=None)
         low = best and ends.values[0] < best.value - 30 - 10 * objective.target.size
-        if low and sum(p.hits for p in peaks if p.settled) > len(ends.values) / 4:
+        if low and not every and sum(p.hits for p in peaks if p.settled) > len(ends.values) / 4:
             break
         peak, ends = polish(objective, ends.positions[0]), ends.take(slice(1, None))
         peak = _widened(objective, peak) if peak.settled else peak
@@ -75,7 +80,7 @@ def complete_search(
     fruitful = 0
     for rounds in range(_MOST_ROUNDS):
         before, starts = _count_heights(peaks), more_starts()
-        peaks = find_peaks(objective, starts, peaks)
+        peaks = find_peaks(objective, starts, peaks, every=True)
         fresh, (modes, _) = _count_heights(peaks) - before, weighty(peaks)
         fruitful = fruitful + 1 if fresh > _MOST_IDLE / 2 else 0
         if fresh <= 1 and min(mode.hits for mode in modes) >= _ENOUGH_HITS:

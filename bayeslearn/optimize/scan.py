@@ -64,7 +64,9 @@ class _Scan:
 
     def run(self) -> list[Peak]:
         origin = self.peaks[0].position
-        self.peaks = [] if self.stepped else [peak for peak in self.peaks if peak.settled]
+        # An unsettled peak is kept while it is the highest, since the maximum may lie that way.
+        kept = [self.peaks[0], *(peak for peak in self.peaks[1:] if peak.settled)]
+        self.peaks = [] if self.stepped else kept
         groups = self._groups(origin)
         orders = list(itertools.islice(itertools.permutations(groups), _MOST_ROUNDS))
         fewest = max(len(orders) + 1, 2 if len(self.axes) == 1 else _FEWEST_ROUNDS)
@@ -87,12 +89,12 @@ class _Scan:
             settled = fresh < (_NOTABLE if self._diffuse or self.stepped else NEGLIGIBLE / 4)
             if complete := number + 1 >= fewest and repeated and settled and all(coverage >= 1):
                 break
+        if not self.peaks:
+            self.peaks = [polish(self.objective, origin)]
         search: Search = "diffuse" if self._diffuse else "scanned"
         if not (complete and self.peaks[0].settled):
             search = "unresolved"
         kept = [peak for peak in self.peaks[1:] if peak.settled]
-        if not self.peaks:
-            self.peaks = [polish(self.objective, origin)]
         return [peak._replace(search=search) for peak in (self.peaks[0], *kept)]
 
     def _round(
@@ -124,7 +126,7 @@ class _Scan:
     ) -> tuple[np.ndarray, float]:
         """A grid for one coordinate, or a random sample of the product of several grids."""
         own = [grids[place] for place in group]
-        wanted = math.prod(4 * grid.maxima for grid in own)
+        wanted = 3 * math.prod(2 * grid.maxima for grid in own)
         count = len(own[0].nodes) if len(own) == 1 else min(max(wanted, 512), self._budget)
         design = np.tile(position, (count, 1))
         for place, grid in zip(group, own, strict=True):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from bayeslearn.optimize.objective import LIKELIHOOD, PRIOR, Objective
 from bayeslearn.program.graph import evaluate
@@ -92,7 +92,9 @@ def resolving_grid(
         split = np.flatnonzero(rough & (gaps > _FINEST))
         split = split[np.argsort(-gaps[split])[: max(most - len(levels), 0)]]
         if not len(split):
-            return Grid(axis.quantile(levels), _count_maxima(heights), float(gaps[rough].sum()))
+            # Steps add small maxima to the sides of the ones that count.
+            maxima = _count_maxima(ndimage.maximum_filter1d(heights, 4))
+            return Grid(axis.quantile(levels), maxima, float(gaps[rough].sum()))
         # Evenly spaced nodes could fall in step with a wave, and show it as smooth.
         fresh = levels[split] + gaps[split] * rng.uniform(0.4, 0.6, len(split))
         heights = np.insert(heights, split + 1, at(fresh))
