@@ -1,5 +1,6 @@
 """The mean of a distribution given its parameters, also where NumPyro states none."""
 
+import copy
 from typing import Any
 
 import jax
@@ -30,12 +31,17 @@ def mean_of(distribution: Any) -> jax.Array | None:
     """
     *_, law = layers(distribution)
     if isinstance(law, _CENSORED):
-        return mean_of(law.base_dist)
+        # NumPyro gives the base's arrays the axes of the flags, and leaves its shape as it was.
+        *_, base = layers(law.base_dist)
+        base = copy.copy(base)
+        base._batch_shape = law.batch_shape
+        return mean_of(base)
     if isinstance(law, dist.StudentT | dist.Cauchy | dist.MultivariateStudentT):
         return jnp.asarray(law.loc)  # the centre, also where the tails are too heavy for a mean
     try:
         return _mean(law)
-    except (NotImplementedError, ImportError):  # some quantile functions need TensorFlow
+    except (NotImplementedError, ImportError, ValueError):
+        # Some quantile functions need TensorFlow, and some nested means do not broadcast.
         return None
 
 

@@ -25,6 +25,7 @@ def truncated_mean(law, low, high):
     ("law", "truth"),
     [
         (lambda: dist.RightCensoredDistribution(dist.Weibull(2.0, 2.0), True), special.gamma(0.5)),
+        (lambda: dist.LeftCensoredDistribution(dist.Normal(2.0), np.array([0, 1])), 2),
         (
             lambda: dist.TruncatedDistribution(dist.Logistic(1.0, 2.0), low=0.5),
             truncated_mean(stats.logistic(1, 2), 0.5, np.inf),
