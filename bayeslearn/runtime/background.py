@@ -1,8 +1,10 @@
 """Calls that cannot be stopped, such as XLA's compiler, run where Ctrl-C need not wait for them."""
 
 import atexit
+import ctypes
 import gc
 import io
+import platform
 import signal
 import sys
 import threading
@@ -12,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 _NAME = "bayeslearn-background"
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def in_background[R](call: Callable[..., R], *arguments: Any) -> Future[R]:
@@ -23,6 +26,9 @@ def in_background[R](call: Callable[..., R], *arguments: Any) -> Future[R]:
             future.set_result(call(*arguments))
         except BaseException as error:
             future.set_exception(error)
+        if _GLIBC:
+            # It keeps a heap for each thread, and every one would stay at the compiler's peak.
+            _GLIBC.malloc_trim(0)
 
     threading.Thread(target=run, name=_NAME, daemon=True).start()
     return future
