@@ -76,7 +76,9 @@ def _check_observations(site: Site) -> None:
     if broken.any():
         raise DataError(f"Site {site.name!r} observes NaN or infinity{where(broken)}.")
     if site.supported and site.supported.constant:
-        outside = ~value_of(site.supported) & counted
+        inside = value_of(site.supported)
+        outside = ~(inside.all(axis=event_axes) if inside.shape == values.shape else inside)
+        outside = outside & counted
         if outside.any():
             example = f", such as {values[outside][0]}" if values.shape == outside.shape else ""
             raise DataError(

@@ -184,3 +184,14 @@ def test_a_fit_follows_the_users_own_float32_run():
     run.run(jax.random.key(0))
     means = bl.fit(program, seed=0).summary()["mean"]
     np.testing.assert_allclose(means, np.bincount(group, Y) / 3)
+
+
+def test_values_known_only_within_intervals_have_the_probability_of_those():
+    ends = np.array([[0.0, 1.0], [-2.0, 0.5], [1.0, 3.0]])
+
+    def program():
+        normal, no = dist.Normal(sample("mu", dist.Normal())), np.zeros(3, bool)
+        sample("y", dist.IntervalCensoredDistribution(normal, no, no), obs=ends)
+
+    expected = np.log(np.diff(stats.norm.cdf(ends, 0.3))).sum() + stats.norm.logpdf(0.3)
+    np.testing.assert_allclose(target_of(program).log_density(np.array([[0.3]])), expected)

@@ -154,3 +154,11 @@ def test_a_second_process_compiles_nothing_and_neither_changes_a_setting(tmp_pat
     first, second = (run(script, **environment).split(maxsplit=1) for _ in range(2))
     assert int(first[0]) > 0
     assert second == ["0", first[1]]
+
+
+def test_functions_that_differ_only_in_the_argument_they_ignore_have_entries_of_their_own(folder):
+    for which in (0, 1):
+        compilation._compiled.cache_clear()
+        captured = capture(lambda *pair, which=which: 2 * pair[which], X[0], X[0])
+        found = Function(*captured, choose_device(None)).map(X, -X)
+        np.testing.assert_allclose(found, 2 * (X, -X)[which])
