@@ -25,6 +25,7 @@ _MOST_STAGES = 500
 _MOST_SWEEPS = 40
 _WALK_ACCEPTANCE = 0.3
 _SPECK = 5.0
+_MOST_REFITTED = 12
 
 
 class _Stage(NamedTuple):
@@ -120,7 +121,8 @@ def plan(
                 "The particles do not spread in every direction. A prior's sample() may not follow "
                 "its density, or the posterior is a ridge too thin for float64. Use NUTS."
             )
-        stage = _Stage(power, _shape(centre, factor, modes, power), stride)
+        shape = _with_refits(_shape(centre, factor, modes, power), particles.positions, weights)
+        stage = _Stage(power, shape, stride)
         particles, stage = _mix(target, particles.take(resample(weights, pilot, rng)), stage, rng)
         stages.append(stage)
         stride = stage.stride
@@ -140,6 +142,21 @@ def _shape(
     shares = np.append(0.5, (modes.shares + 1 / len(modes.shares)) / 4)
     factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
     return Students(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
+
+
+def _with_refits(shape: Students, positions: np.ndarray, weights: np.ndarray) -> Students:
+    """Add copies of a few modes that are fitted to the particles, as a mode may be curved."""
+    if not 1 < len(shape.shares) <= _MOST_REFITTED:
+        return shape
+    fitted = shape
+    for _ in range(4):
+        fitted = fitted.refitted(positions, weights)
+    return Students(
+        np.r_[shape.shares, fitted.shares] / 2,
+        np.concatenate([shape.centres, fitted.centres]),
+        np.concatenate([shape.factors, fitted.factors]),
+        cauchy=0,
+    )
 
 
 def _is_narrow(mode: Students, factor: np.ndarray, power: float) -> bool:
@@ -168,7 +185,7 @@ def _mix(
 def _sweep(
     target: Target, particles: _Particles, stage: _Stage, rng: np.random.Generator
 ) -> tuple[_Particles, float]:
-    """A jump to a fresh draw, then a random-walk step. Also gives the latter's acceptance rate."""
+    """A jump to a fresh draw, then random-walk steps. Also gives the last acceptance rate."""
     shape, count = stage.shape, len(particles.positions)
 
     def step(
@@ -186,6 +203,14 @@ def _sweep(
     particles, _ = step(
         particles, fresh, shape.log_density(particles.positions) - shape.log_density(fresh)
     )
+    if len(shape.shares) > 1:
+        # Steps that are shaped like the whole cloud cannot follow a thin mode.
+        chosen = rng.choice(
+            len(shape.shares) - 1, count, p=shape.shares[1:] / shape.shares[1:].sum()
+        )
+        noise = rng.standard_normal(particles.positions.shape) * 2 ** rng.uniform(-4, 1, (count, 1))
+        moves = np.einsum("nij,nj->ni", shape.factors[1 + chosen], noise)
+        particles, _ = step(particles, particles.positions + moves, 0.0)
     nudges = rng.standard_normal(particles.positions.shape) @ shape.factors[0].T
     return step(particles, particles.positions + stage.stride * nudges, 0.0)
 
