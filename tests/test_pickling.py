@@ -176,7 +176,7 @@ def test_a_copy_does_not_depend_on_how_a_process_orders_a_distributions_arrays(t
         print(dist.Normal.gather_pytree_data_fields().index("loc"))
     """
     sending = """
-        from bayeslearn.results import blocked
+        from bayeslearn.posterior import blocks as blocked
         from tests.test_pickling import SLOW, XY, line, quiet_fit
         blocked.VALUES_PER_BLOCK = 1000
         series, prediction = SLOW["rules"](), quiet_fit(line, XY).predict()

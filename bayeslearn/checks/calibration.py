@@ -19,14 +19,14 @@ from bayeslearn.errors import (
     require_count,
     suggestion,
 )
-from bayeslearn.inference import entry
+from bayeslearn.inference import fit
 from bayeslearn.inference.settings import Settings
-from bayeslearn.models.descriptions import ReadyMade
+from bayeslearn.models.labels import Labels
+from bayeslearn.models.ready_made import ReadyMade
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Arguments, Program, bind_arguments
 from bayeslearn.program.joint import Joint, Values, likelihood_function, observing
 from bayeslearn.program.target import build_target
-from bayeslearn.results.labels import Labels
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.executors import require_executor, results
 from bayeslearn.runtime.memory import require_room
@@ -144,7 +144,7 @@ def _simulate(joint: Joint, names: list[str], count: int, rng: np.random.Generat
 
 
 def _fit(program: Program, data: Mapping[str, Any], seed: int, **options: Any) -> Any:
-    return entry.fit(program, data, seed=seed, progress=False, **options)
+    return fit.fit(program, data, seed=seed, progress=False, **options)
 
 
 def _trial(

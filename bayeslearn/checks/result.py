@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayeslearn.checks import uniformity
 from bayeslearn.errors import quoted
-from bayeslearn.results.page import Block, Line, Remarks, Shown, Table
+from bayeslearn.reports.page import Block, Line, Remarks, Shown, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +68,7 @@ class Calibration(Shown):
 
     def plot(self) -> "Figure":
         """The ranks' empirical CDF less the uniform one, for the nine least uniform quantities."""
-        from bayeslearn.plots.calibration import rank_figure  # matplotlib is slow to import
+        from bayeslearn.drawing.calibration import rank_figure  # matplotlib is slow to import
 
         names = self.table.sort_values("p_value", kind="stable").index[:_MOST_PANELS]
         count, levels = len(self.ranks), self.draws + 1

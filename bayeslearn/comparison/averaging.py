@@ -10,9 +10,9 @@ from scipy import special
 
 from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
 from bayeslearn.errors import ModelError
+from bayeslearn.inference.result import Fit
 from bayeslearn.marginals import Circular, Drawn, Marginals, Weighted
-from bayeslearn.results.fit import Fit
-from bayeslearn.results.prediction import Prediction
+from bayeslearn.posterior.prediction import Prediction
 from bayeslearn.samplers.weights import resample
 
 type Mix = Callable[[Sequence[Any], np.ndarray], Marginals]

@@ -8,8 +8,8 @@ from typing import Any
 from bayeslearn.comparison.refits import evidence_of
 from bayeslearn.comparison.rules import Entrant, admit
 from bayeslearn.evidence.estimate import Evidence, LogEstimate
-from bayeslearn.results.fit import Fit
-from bayeslearn.results.page import Block, Line, Shown
+from bayeslearn.inference.result import Fit
+from bayeslearn.reports.page import Block, Line, Shown
 
 
 @dataclass(frozen=True, repr=False)

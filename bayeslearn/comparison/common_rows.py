@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.models.descriptions import ReadyMade
+from bayeslearn.models.ready_made import ReadyMade
 from bayeslearn.tables import rows
 from bayeslearn.tables.frames import as_frame
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from bayeslearn.comparison.common_rows import common_rows
 from bayeslearn.comparison.stacking import Loo, pointwise_loo
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.inference.entry import fit
-from bayeslearn.models.descriptions import ReadyMade
-from bayeslearn.results import standing
-from bayeslearn.results.blocked import in_blocks
-from bayeslearn.results.fit import Fit
+from bayeslearn.inference.fit import fit
+from bayeslearn.inference.result import Fit
+from bayeslearn.models.ready_made import ReadyMade
+from bayeslearn.posterior.blocks import in_blocks
+from bayeslearn.reports import comparison_record
+from bayeslearn.reports.comparison_record import Standing
 from bayeslearn.results.scalars import sampled_part
-from bayeslearn.results.standing import Standing
 from bayeslearn.runtime.executors import each, shares_memory
 
 
@@ -54,7 +54,7 @@ class Saved(NamedTuple):
             return cls(path.read_bytes())
 
     def load(self) -> Fit:
-        from bayeslearn.inference.loading import load
+        from bayeslearn.inference.load import load
 
         with TemporaryDirectory() as folder:
             (path := Path(folder, "fit.nc")).write_bytes(self.file)
@@ -66,11 +66,11 @@ def entry_of(name: str, given: Any, se: float, loo: bool) -> Entry:
     """Of a fit or its DataTree."""
     pointwise = pointwise_loo(name, given) if loo else None
     if not isinstance(given, Fit):
-        carried = standing.from_attrs(given.attrs)
+        carried = comparison_record.from_attrs(given.attrs)
         assert carried is not None
         return Entry(carried, pointwise, given)
     return Entry(
-        standing.of_fit(given, se),
+        comparison_record.of_fit(given, se),
         pointwise,
         given,
         f"{given.name}, by method {given.method!r}",

@@ -8,11 +8,11 @@ import numpy as np
 
 from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models import exact
-from bayeslearn.models.descriptions import Polynomial
+from bayeslearn.models.ready_made import Polynomial
 from bayeslearn.models.regression import Regression
-from bayeslearn.results.fit import Fit
 from bayeslearn.results.scalars import sampled_part
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from bayeslearn.errors import DataError, ModelError, quoted
-from bayeslearn.results import standing
-from bayeslearn.results.fit import Fit
-from bayeslearn.results.observations import Fingerprint
-from bayeslearn.results.standing import Standing
+from bayeslearn.inference.result import Fit
+from bayeslearn.models.observations import Fingerprint
+from bayeslearn.reports import comparison_record
+from bayeslearn.reports.comparison_record import Standing
 
 type Entrant = Fit | Standing
 
@@ -16,13 +16,13 @@ type Entrant = Fit | Standing
 def admit(fits: Mapping[str, Any], shared: Collection[str]) -> dict[str, Entrant]:
     """Check fits or DataTrees against each other, before any evidence is worked out."""
     entrants = {name: _entrant(name, fit) for name, fit in fits.items()}
-    shared = standing.names(shared)
+    shared = comparison_record.names(shared)
     for (first, a), (second, b) in itertools.combinations(entrants.items(), 2):
         if reason := _data_difference(a.fingerprint, b.fingerprint):
             raise DataError(f"{first!r} and {second!r} were not fitted to the same data: {reason}")
     for name, entrant in entrants.items():
         try:
-            standing.require_normalised(entrant.unnormalised, shared)
+            comparison_record.require_normalised(entrant.unnormalised, shared)
         except ModelError as refusal:
             raise ModelError(f"{name!r} cannot be compared. {refusal}") from None
     for (first, a), (second, b) in itertools.permutations(entrants.items(), 2):
@@ -40,7 +40,9 @@ def admit(fits: Mapping[str, Any], shared: Collection[str]) -> dict[str, Entrant
 
 def _entrant(name: str, fit: Any) -> Entrant:
     entrant = (
-        fit if isinstance(fit, Fit | Standing) else standing.from_attrs(getattr(fit, "attrs", {}))
+        fit
+        if isinstance(fit, Fit | Standing)
+        else comparison_record.from_attrs(getattr(fit, "attrs", {}))
     )
     if entrant is None:
         raise ModelError(

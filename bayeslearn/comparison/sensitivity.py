@@ -11,14 +11,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayeslearn.comparison import verdicts
-from bayeslearn.comparison.dials import Dial, dial_of
+from bayeslearn.comparison.hyperparameters import Dial, dial_of
 from bayeslearn.comparison.refits import evidence_of
 from bayeslearn.comparison.rules import admit
 from bayeslearn.errors import ModelError, as_names, require_choice
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.inference.result import Fit
 from bayeslearn.models.priors import require_number
-from bayeslearn.results.fit import Fit
-from bayeslearn.results.page import Block, Line, Remarks, Shown, Table
+from bayeslearn.reports.page import Block, Line, Remarks, Shown, Table
 from bayeslearn.runtime.executors import require_executor
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Sensitivity(Shown):
 
     def plot(self) -> "Figure":
         """The curve, with a band of two standard errors, the fitted value and the flips."""
-        from bayeslearn.plots.comparison import sensitivity_figure  # matplotlib is slow to import
+        from bayeslearn.drawing.comparison import sensitivity_figure  # matplotlib is slow to import
 
         table = self.table
         logs, se, reliable = (table[c].to_numpy() for c in ("log_bayes_factor", "se", "reliable"))

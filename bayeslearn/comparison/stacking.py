@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import special
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.results import standing
-from bayeslearn.results.fit import Fit
+from bayeslearn.inference.result import Fit
+from bayeslearn.reports import comparison_record
 
 _MOST_STEPS = 500
 
@@ -32,7 +32,7 @@ def pointwise_loo(name: str, fit: Any) -> Loo:
         import arviz_stats  # a second that a comparison without LOO does not need
 
         # A DataTree carries its fit's problems among those of its evidence.
-        carried = standing.from_attrs(fit.attrs)
+        carried = comparison_record.from_attrs(fit.attrs)
         found = arviz_stats.loo(fit, pointwise=True)
         sound = carried is not None and not carried.evidence.problems
     else:

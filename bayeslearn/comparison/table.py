@@ -26,12 +26,12 @@ from bayeslearn.errors import (
     require_flag,
     require_options,
 )
+from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import OPTIONS
 from bayeslearn.models.priors import require_number
-from bayeslearn.results.fit import Fit
-from bayeslearn.results.page import Block, Entries, Line, Remarks, Shown, Table, grouped
-from bayeslearn.results.prediction import Prediction
-from bayeslearn.results.standing import Standing
+from bayeslearn.posterior.prediction import Prediction
+from bayeslearn.reports.comparison_record import Standing
+from bayeslearn.reports.page import Block, Entries, Line, Remarks, Shown, Table, grouped
 from bayeslearn.runtime.executors import each, require_executor, shares_memory
 from bayeslearn.runtime.seeds import choose_seed
 
@@ -94,7 +94,7 @@ class Comparison(Shown):
 
     def plot(self) -> "Figure":
         """The log Bayes factors, with bars of two standard errors."""
-        from bayeslearn.plots.comparison import evidence_figure  # matplotlib is slow to import
+        from bayeslearn.drawing.comparison import evidence_figure  # matplotlib is slow to import
 
         columns = ("log_bayes_factor", "log_bayes_factor_se", "probability", "reliable")
         return evidence_figure(list(self.table.index), *(self.table[c].to_numpy() for c in columns))

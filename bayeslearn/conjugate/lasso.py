@@ -10,7 +10,6 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from bayeslearn.conjugate.least_squares import LeastSquares
-from bayeslearn.conjugate.logistic import expit_in_place, summed_log_expit
 from bayeslearn.conjugate.posterior import Noise
 from bayeslearn.errors import ModelError
 
@@ -24,7 +23,7 @@ def lasso(squares: LeastSquares, to_beta: np.ndarray, rates: np.ndarray) -> np.n
     """
     fitted = squares.effects
     if rates.any():
-        dual = (to_beta @ squares.solve(np.eye(len(rates))))[rates > 0].T
+        dual = (to_beta @ squares.solve(np.eye(len(fitted))))[rates > 0].T
         lengths, unit = np.linalg.norm(dual, axis=0), np.linalg.norm(fitted) or 1.0
         box = rates[rates > 0] * lengths / unit
         fitted = -unit * lsq_linear(dual / lengths, fitted / unit, (-box, box), "bvls", 1e-14).fun
@@ -48,37 +47,3 @@ def linear_mode(
 
     ends = (climb(0.0), climb((squares.total(np.zeros(len(rates))) + 2 * noise.rate) / count))
     return min(ends, key=lambda end: end[0])[1:]
-
-
-def logistic_mode(
-    x: np.ndarray, y: np.ndarray, to_beta: np.ndarray, rates: np.ndarray, level_precision: float
-) -> np.ndarray:
-    """By proximal Newton steps. theta[0] is N(0, 1 / level_precision).
-
-    With no rates and no precision this is the maximum-likelihood estimate.
-    """
-    signs, size = 2 * y - 1, x.shape[1]
-    signed = np.multiply(x.T, signs, order="C")
-
-    def at(theta: np.ndarray) -> tuple[np.ndarray, float]:
-        """The signed logits, and minus the log density."""
-        logits = theta @ signed
-        penalty = rates @ np.abs(to_beta @ theta) + level_precision * theta[0] ** 2 / 2
-        return logits, penalty - summed_log_expit(logits)
-
-    theta, columns, working = np.zeros(size), np.zeros((size, len(x) + 1)), np.zeros(len(x) + 1)
-    columns[0, -1] = math.sqrt(level_precision)  # the prior is one more row
-    logits, depth = at(theta)
-    for _ in range(_MOST_STEPS):
-        misfit = expit_in_place(-logits)
-        root = np.sqrt(np.maximum(misfit * (1 - misfit), 1e-12))
-        working[:-1] = root * logits + misfit / root
-        np.multiply(signed, root, out=columns[:, :-1])
-        squares = LeastSquares.of(columns.T, working, intercept=False)
-        step = lasso(squares, to_beta, rates) - theta
-        if np.linalg.norm(squares.factor @ step) < 1e-5:  # in posterior standard deviations
-            return theta + step
-        while (reached := at(theta + step))[1] > depth * (1 + 1e-12):
-            step /= 2
-        theta, (logits, depth) = theta + step, reached
-    raise ModelError("The search for the maximum did not settle.")

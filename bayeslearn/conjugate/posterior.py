@@ -34,6 +34,11 @@ class Noise(NamedTuple):
     def log_constant(self) -> float:
         return self.shape * math.log(self.rate) - math.lgamma(self.shape) if self.shape else 0.0
 
+    def log_density(self, variance: np.ndarray) -> np.ndarray:
+        if self.fixed is not None:
+            return np.zeros_like(variance)
+        return self.log_constant - (self.shape + 1) * np.log(variance) - self.rate / variance
+
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         if self.fixed is not None:
             return np.full(size, self.fixed)
@@ -75,6 +80,16 @@ class Posterior(ABC):
     @abstractmethod
     def _sample_g(self, rng: np.random.Generator, variance: np.ndarray) -> np.ndarray:
         """g from its prior, given sigma^2."""
+
+    @abstractmethod
+    def _log_prior_of_z(self, squares: np.ndarray, size: int, variance: np.ndarray) -> np.ndarray:
+        """The log density of the `size` proper directions, from their sum of squares."""
+
+    def log_prior_density(self, z: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Of z and sigma^2, with g integrated out. A flat direction adds nothing."""
+        proper = z[..., self.directions.proper]
+        given_noise = self._log_prior_of_z(np.sum(proper**2, axis=-1), proper.shape[-1], variance)
+        return given_noise + self.noise.log_density(variance)
 
     def _known_variance(self, log_g: np.ndarray) -> np.ndarray | None:
         return None if self.noise.fixed is None else np.full(log_g.shape, self.noise.fixed)
@@ -195,6 +210,9 @@ class FixedG(Posterior):
     def _sample_g(self, rng: np.random.Generator, variance: np.ndarray) -> np.ndarray:
         return np.full(variance.shape, self.g)
 
+    def _log_prior_of_z(self, squares: np.ndarray, size: int, variance: np.ndarray) -> np.ndarray:
+        return -(size * np.log(2 * np.pi * self.g * variance) + squares / (self.g * variance)) / 2
+
     def _log_g_at_mode(self) -> float:
         return math.log(self.g)
 
@@ -216,6 +234,12 @@ class CauchyG(Posterior):
 
     def _sample_g(self, rng: np.random.Generator, variance: np.ndarray) -> np.ndarray:
         return self.typical_g / rng.chisquare(1, variance.shape)
+
+    def _log_prior_of_z(self, squares: np.ndarray, size: int, variance: np.ndarray) -> np.ndarray:
+        """A multivariate Cauchy density."""
+        spread, power = self.typical_g * variance, (size + 1) / 2
+        constant = math.lgamma(power) - power * math.log(math.pi)
+        return constant - size / 2 * np.log(spread) - power * np.log1p(squares / spread)
 
 
 class IndependentOfNoise(Posterior):
@@ -247,6 +271,9 @@ class IndependentOfNoise(Posterior):
 
     def _sample_g(self, rng: np.random.Generator, variance: np.ndarray) -> np.ndarray:
         return 1 / variance
+
+    def _log_prior_of_z(self, squares: np.ndarray, size: int, variance: np.ndarray) -> np.ndarray:
+        return -(size * math.log(2 * math.pi) + squares) / 2
 
     @cached_property
     def log_g_cdf(self) -> tuple[np.ndarray, np.ndarray]:

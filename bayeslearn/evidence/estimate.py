@@ -11,6 +11,7 @@ import numpy as np
 from bayeslearn.errors import ModelError
 
 _APPROXIMATIONS = ("laplace", "bic")
+USUAL_ERROR = 0.01  # the standard error that an estimate of the log evidence works towards
 METHODS = ("auto", "exact", "importance", "bridge", "smc", *_APPROXIMATIONS)
 
 

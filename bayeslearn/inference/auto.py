@@ -1,95 +1,188 @@
-"""The fixed rules by which `auto` chooses a method for a program."""
+"""How `auto` chooses a method for a program: it goes down `RULES` until a fit has no problems.
 
-from collections.abc import Iterator
+A rule gives a posterior with its reason, or None if it does not apply or is no use. If every fit
+has problems, the one with the fewest is kept.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from bayeslearn.errors import quoted
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.evidence.coverage import in_percent
 from bayeslearn.evidence.scouting import ANOTHER_MODE
-from bayeslearn.inference import structured
-from bayeslearn.inference.assembly import Job
-from bayeslearn.inference.fallbacks import answers, is_beyond_samplers
-from bayeslearn.inference.general import by_default
-from bayeslearn.optimize.search import DIFFUSE
-from bayeslearn.program.structure.dependence import Dependence
-from bayeslearn.program.structure.discrete import sum_out
-from bayeslearn.program.structure.gaussian import find_blocks
-from bayeslearn.program.structure.integrable import Integrable, NotExact, integrable
-from bayeslearn.results.program_fit import ProgramFit
+from bayeslearn.inference import structured, weighted
+from bayeslearn.inference.job import Job
+from bayeslearn.inference.mode_by_mode import mode_by_mode
+from bayeslearn.inference.proposing import independent_sampler
+from bayeslearn.inference.situation import Situation, covers, is_beyond_samplers
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.search import DIFFUSE, is_scanned, search_problems, weighty, wider_search
+from bayeslearn.posterior.samples import Samples
+from bayeslearn.program.proposals import prior_proposal
+from bayeslearn.program.structure.integrable import NotExact
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers.options import Gibbs
+from bayeslearn.samplers import smc
+from bayeslearn.samplers.options import NUTS, SMC, ChEES, Gibbs
 
-_MOST_EXACT_WORK = 3e10  # some seconds' worth, beyond which sampling is cheaper
+type Rule = Callable[[Situation], Samples | None]
+
+_FINITE_VARIANCE = 0.5  # the Pareto k below which importance weights have one
+_FEW_PARAMETERS = 4  # so few that particles from the prior leave no part of the space unvisited
+_CHEAP_DENSITY = 2e4  # SMC evaluates it some millions of times
 
 
-def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> ProgramFit:
-    """The exact fit, or else the first sampler's that has no problems, or else the first's."""
-    graph = Dependence(job.target)
+def exact(now: Situation) -> Samples | None:
     try:
-        problem = integrable(graph)
-        if problem.work * _evaluations(job, problem) > _MOST_EXACT_WORK:
-            raise NotExact("it would cost far more than sampling")
-        return replace(structured.exactly(job, problem, rng), reason=_why_exact(problem))
+        problem = now.affordable_integral()
+        posterior = structured.exactly(now.job, problem, now.rng)
     except NotExact as refusal:
-        opening = f"There is no exact path, since {refusal.cause}."
-    first = None
-    for fit, why in _samplers(job, graph, rng, workers):
-        fit = replace(fit, reason=" ".join(filter(None, [opening, why, fit.reason])))
-        if answers(fit, first) if first else not _gibbs_may_help(fit):
-            return fit
-        first = first or fit
-    assert first is not None
-    return first
-
-
-def _gibbs_may_help(fit: ProgramFit) -> bool:
-    """Gibbs crosses funnels, but is no better than NUTS at reaching a mode that is not weighed."""
-    unweighed = any(problem.startswith((ANOTHER_MODE, DIFFUSE)) for problem in fit.problems)
-    return bool(fit.problems) and not (unweighed or is_beyond_samplers(fit))
-
-
-def _evaluations(job: Job, problem: Integrable) -> int:
-    """Roughly, the nodes of the quadrature and then the draws."""
-    nodes = (1, 600, 6000)[np.isin(job.target.owners, problem.scalars).sum()]
-    draws = job.settings.chains * job.settings.draws if problem.collapsed.rest else 0
-    return len(problem.cases) * nodes + draws
-
-
-def _samplers(
-    job: Job, graph: Dependence, rng: np.random.Generator, workers: Workers
-) -> Iterator[tuple[ProgramFit, str]]:
-    """Fits by the methods that suit, cheapest first, each with the reason for trying it."""
-    discrete = job.target.trace.discrete
-    if not discrete:
-        yield by_default(job, rng, workers), "All latents are continuous, which suits NUTS."
-        if not _has_hierarchy(graph):
-            return
-    elif summed := sum_out(graph):
-        fit = by_default(structured.without_discrete(job, summed), rng, workers)
-        why = f"The discrete {quoted(discrete)} was summed out, and then drawn given each draw."
-        yield structured.with_discrete(job, summed, fit, rng), why
-    else:
-        why = f"The discrete {quoted(discrete)} cannot be summed out, so it needs Gibbs."
-        yield structured.by_gibbs(job, Gibbs(), rng, workers), why
-        return
-    why = "NUTS failed its diagnostics, and Gibbs passed them."
-    yield structured.by_gibbs(job, Gibbs(), rng, workers), why
-
-
-def _has_hierarchy(graph: Dependence) -> bool:
-    """Whether other latents set the prior of a Gaussian block: the funnel that Gibbs can cross."""
-    block = next(find_blocks(graph, graph.latents), ())
-    priors = (node for name in block for node in graph.latents[name].parameters.values())
-    return not graph.behind(*priors) <= set(block)
-
-
-def _why_exact(problem: Integrable) -> str:
-    rest, discrete = problem.collapsed.rest, problem.graph.target.trace.discrete
+        now.why_not_exact = refusal.cause
+        return None
+    rest = problem.collapsed.rest
     ways = {
-        "integrated in closed form": [name for name in problem.graph.latents if name not in rest],
+        "integrated in closed form": [name for name in now.graph.latents if name not in rest],
         "integrated by quadrature": problem.scalars,
-        "summed": discrete,
+        "summed": now.job.target.trace.discrete,
     }
     done = "; ".join(f"{quoted(names)} {way}" for way, names in ways.items() if names)
-    return f"The posterior is exact: {done}."
+    return replace(posterior, reason=f"The posterior is exact: {done}.")
+
+
+def gibbs_if_discrete_sites_cannot_be_summed(now: Situation) -> Samples | None:
+    if not (discrete := now.job.target.trace.discrete) or now.summed:
+        return None
+    return _gibbs(now, f"The discrete {quoted(discrete)} cannot be summed out, so it needs Gibbs.")
+
+
+def smc_for_many_small_modes(now: Situation) -> Samples | None:
+    if DIFFUSE not in search_problems(now.peaks) or not (found := _smc(now, now.peaks)):
+        return None
+    return replace(found, reason="But the likelihood has many small modes, which SMC weighs.")
+
+
+def chees_where_many_chains_cost_less(now: Situation) -> Samples | None:
+    if not (now.one_mode and now.many_chains_pay):
+        return None
+    found = now.by_hamiltonian(ChEES())
+    if found.problems and not is_beyond_samplers(found):
+        return None
+    return replace(found, reason="But here many chains at once cost less, so ChEES ran.")
+
+
+def importance_for_several_modes(now: Situation) -> Samples | None:
+    if not now.modes_to_weigh:
+        return None
+    sampler = independent_sampler(now.continuous.target, "student", now.peaks, now.rng)
+    if not sampler.efficient:
+        return None
+    found = weighted.run_importance(now.continuous, sampler, None, now.peaks, now.rng)
+    return _weighing(now, found) if found.weights.pareto_k < _FINITE_VARIANCE else None  # type: ignore[union-attr]
+
+
+def nuts(now: Situation) -> Samples:
+    found = now.by_hamiltonian(NUTS())
+    return found if now.one_mode else _weighing(now, found)
+
+
+def nuts_in_each_mode(now: Situation) -> Samples | None:
+    if now.modes_to_weigh:
+        with suppress(ModelError):
+            return _weighing(now, mode_by_mode(now.continuous, now.peaks, now.rng, now.workers))
+    return None
+
+
+def smc_for_several_modes(now: Situation) -> Samples | None:
+    found = _smc(now, now.peaks) if now.modes_to_weigh else None
+    return found and _weighing(now, found)
+
+
+def smc_where_gradients_fail(now: Situation) -> Samples | None:
+    """Steps, hard edges and very heavy tails defeat NUTS, and not SMC."""
+    target, failed = now.continuous.target, now.best.chains
+    small = target.size <= _FEW_PARAMETERS and target.density.work <= _CHEAP_DENSITY
+    # After a scan, SMC is told where the mass is, and need not find it from the prior.
+    scanned = is_scanned(failed.peaks) and target.size <= smc.AFFORDABLE_SIZE
+    if not (now.one_mode and now.full_length and (small or scanned)):
+        return None
+    found = _smc(now, wider_search(target, failed.positions, failed.peaks, now.rng, now.workers))
+    if not found or found.problems:
+        return None
+    # A chain that stayed higher than every particle was in a spike that they all missed.
+    before, after = (chains.draws(target).log_density for chains in (failed, found.chains))
+    if np.median(before, axis=1).max() > after.max():
+        return None
+    return replace(found, reason="But NUTS failed its diagnostics, and SMC passed them.")
+
+
+def gibbs_for_funnels_and_labels(now: Situation) -> Samples | None:
+    """It is no better than NUTS at reaching a mode that has not been weighed."""
+    unweighed = any(problem.startswith((ANOTHER_MODE, DIFFUSE)) for problem in now.best.problems)
+    if unweighed or not (now.summed or now.has_hierarchy):
+        return None
+    found = _gibbs(now, "NUTS failed its diagnostics, and Gibbs passed them.")
+    return found if not found.problems and covers(found, now.best.chains.peaks) else None
+
+
+RULES: tuple[Rule, ...] = (
+    exact,
+    gibbs_if_discrete_sites_cannot_be_summed,
+    smc_for_many_small_modes,
+    chees_where_many_chains_cost_less,
+    importance_for_several_modes,
+    nuts,
+    nuts_in_each_mode,
+    smc_for_several_modes,
+    smc_where_gradients_fail,
+    gibbs_for_funnels_and_labels,
+)
+# No later rule could do better than these, whatever problems their fits have.
+_DECISIVE = RULES[:3]
+
+
+def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> Samples:
+    now = Situation(job, rng, workers)
+    for rule in RULES:
+        if found := rule(now):
+            if not found.problems or rule in _DECISIVE or is_beyond_samplers(found):
+                return _explained(now, found)
+            now.tried.append(found)
+    return _explained(now, now.best)
+
+
+def _explained(now: Situation, found: Samples) -> Samples:
+    """With the whole of its reason, and any discrete sites that had been summed out."""
+    if found.solution:
+        return found
+    steps = [f"There is no exact path, since {now.why_not_exact}."]
+    if found.method != "gibbs" and now.summed:
+        names = quoted(now.job.target.trace.discrete)
+        steps.append(f"The discrete {names} was summed out, and then drawn given each draw.")
+        found = structured.with_discrete(now.job, now.summed, found, now.rng)
+    elif found.method != "gibbs":
+        steps.append("All latents are continuous, which suits NUTS.")
+    return replace(found, reason=" ".join([*steps, found.reason]).strip())
+
+
+def _gibbs(now: Situation, reason: str) -> Samples:
+    return replace(structured.by_gibbs(now.job, Gibbs(), now.rng, now.workers), reason=reason)
+
+
+def _smc(now: Situation, peaks: list[Peak]) -> Samples | None:
+    """None if the program is too large, or its prior cannot be drawn from."""
+    job = now.continuous
+    if job.target.size <= smc.AFFORDABLE_SIZE:
+        with suppress(ModelError):
+            return weighted.run_smc(job, prior_proposal(job.target), SMC(), peaks, now.rng)
+    return None
+
+
+def _weighing(now: Situation, found: Samples) -> Samples:
+    modes, shares = weighty(now.peaks)
+    how = (
+        "ran in each and weighed them" if found.chains.strata else "was the best way to weigh them"
+    )
+    reason = f"But there are {len(modes)} modes ({in_percent(shares)}), and {found.method!r} {how}."
+    return replace(found, reason=reason)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.inference.assembly import Job
-from bayeslearn.inference.health import chain_problems
+from bayeslearn.evidence.chains import Chains
+from bayeslearn.inference.convergence import chain_problems
+from bayeslearn.inference.job import Job
 from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start, read_init
 from bayeslearn.optimize.newton import Peak
+from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.proposals import conditional_move
-from bayeslearn.results.program_fit import Chains, ProgramFit
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import hamiltonian, metropolis
@@ -22,7 +23,7 @@ from bayeslearn.samplers.options import NUTS, ChEES, Metropolis
 
 def by_hamiltonian(
     job: Job, options: NUTS | ChEES, rng: np.random.Generator, workers: Workers
-) -> ProgramFit:
+) -> Samples:
     start, peaks = start_hamiltonian(job, options, rng, workers)
     return run_hamiltonian(job, options, start, peaks, rng, workers)
 
@@ -31,7 +32,7 @@ def start_hamiltonian(
     job: Job, options: NUTS | ChEES, rng: np.random.Generator, workers: Workers
 ) -> tuple[hamiltonian.Start, list[Peak]]:
     """`find_start`, while the sampler compiles."""
-    target, _, settings = job
+    target, settings = job
     init = read_init(target, options.init or {}, settings.chains)
     compiling = hamiltonian.precompile(target, options, (settings.chains, settings.draws), workers)
     start, peaks = find_start(target, init, settings.chains, rng, workers)
@@ -48,19 +49,19 @@ def run_hamiltonian(
     peaks: list[Peak],
     rng: np.random.Generator,
     workers: Workers,
-) -> ProgramFit:
-    target, _, settings = job
+) -> Samples:
+    target, settings = job
     with Progress(settings.progress, settings.chains * settings.draws) as progress:
         run = hamiltonian.sample(target, start, options, settings.draws, rng, workers, progress)
     problems = chain_problems(run.subchains.positions, target.owners, run.stats, settings.chains)
     method, chains = type(options).__name__.lower(), Chains(run.records.positions, peaks, run)
-    return ProgramFit(**job.fields(method, chains, problems, run.notes), sample_stats=run.stats)
+    return job.checked(method, chains, problems, notes=list(run.notes), sample_stats=run.stats)
 
 
 def by_metropolis(
     job: Job, options: Metropolis, rng: np.random.Generator, workers: Workers
-) -> ProgramFit:
-    target, _, settings = job
+) -> Samples:
+    target, settings = job
     init = read_init(target, options.init or {}, settings.chains)
     fixed = None if options.scale is None else _step_factor(options.scale, target.size)
     start, peaks = find_start(target, init, settings.chains, rng, workers)
@@ -92,9 +93,9 @@ def judged(
     chains: Chains,
     stats: dict[str, np.ndarray],
     doubts: Sequence[str] = (),
-) -> ProgramFit:
+) -> Samples:
     problems = [*doubts, *chain_problems(chains.positions, job.target.owners, stats)]
-    return ProgramFit(**job.fields(method, chains, problems), sample_stats=stats)
+    return job.checked(method, chains, problems, sample_stats=stats)
 
 
 def _step_factor(scale: Any, size: int) -> np.ndarray:

@@ -8,16 +8,19 @@ import numpy as np
 
 from bayeslearn.errors import ModelError
 from bayeslearn.inference import markov, structured, weighted
-from bayeslearn.inference.assembly import Job, prepare
 from bayeslearn.inference.auto import automatically
+from bayeslearn.inference.job import Job, prepare
+from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import Settings
+from bayeslearn.models.labels import Labels
+from bayeslearn.models.program_model import ProgramModel
 from bayeslearn.optimize.newton import MOST_PARAMETERS
+from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.description import require_continuous
 from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import sum_out
 from bayeslearn.program.structure.integrable import integrable
-from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.forks import require_jax
 from bayeslearn.runtime.sharding import Team
@@ -42,19 +45,24 @@ _FITTERS: dict[type, Any] = {
 }
 
 
+def fit_program(program: Program, data: Any, settings: Settings) -> Fit:
+    posterior, labels = posterior_of(program, data, settings)
+    return Fit(ProgramModel.of(posterior.target, labels), posterior)
+
+
 @one_blas_thread()
-def fit_program(program: Program, data: Any, settings: Settings) -> ProgramFit:
+def posterior_of(program: Program, data: Any, settings: Settings) -> tuple[Samples, Labels]:
     require_jax()
-    job = prepare(program, data, settings)
+    job, labels = prepare(program, data, settings)
     if not isinstance(team := job.target.device, Team):
-        return _fit(job)
+        return _fit(job), labels
     method = re.sub(r"0x\w+", "", repr(settings.method))  # less the addresses of functions
     options = f"{method} {settings.chains} {settings.draws} {job.target.size}".encode()
     with team.together(settings.seed, [options, *job.target.density.arrays.values()]) as seed:
-        return _fit(job._replace(settings=replace(settings, seed=seed)))
+        return _fit(job._replace(settings=replace(settings, seed=seed))), labels
 
 
-def _fit(job: Job) -> ProgramFit:
+def _fit(job: Job) -> Samples:
     method, rng = job.settings.method, np.random.default_rng(job.settings.seed)
     if method == "exact":
         return structured.exactly(job, integrable(Dependence(job.target)), rng)
@@ -66,7 +74,7 @@ def _fit(job: Job) -> ProgramFit:
         )
 
 
-def _by_name(job: Job, options: Options, rng: np.random.Generator, workers: Workers) -> ProgramFit:
+def _by_name(job: Job, options: Options, rng: np.random.Generator, workers: Workers) -> Samples:
     target, name = job.target, type(options).__name__
     if isinstance(options, Gibbs):
         return structured.by_gibbs(job, options, rng, workers)

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
+from bayeslearn.evidence.chains import Chains
 from bayeslearn.inference import markov
-from bayeslearn.inference.assembly import Job
-from bayeslearn.inference.health import chain_problems, rounding_problems
+from bayeslearn.inference.convergence import chain_problems, rounding_problems
+from bayeslearn.inference.discrete_mixing import stuck_problems
+from bayeslearn.inference.job import Job
 from bayeslearn.inference.propriety import require_confined_scales
 from bayeslearn.inference.starting import find_start, read_init
-from bayeslearn.inference.stuck import stuck_problems
 from bayeslearn.optimize.starts import no_finite_start
+from bayeslearn.posterior.integrated import Quadrature
+from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.graph import value_of
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import Summed, levels, sum_out
 from bayeslearn.program.structure.integrable import Integrable
 from bayeslearn.program.target import Target
-from bayeslearn.results.labels import Labels
-from bayeslearn.results.program_fit import Chains, ProgramFit
-from bayeslearn.results.structured_fit import IntegratedFit, StructuredFit
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import gibbs, independent
@@ -34,13 +34,13 @@ from bayeslearn.samplers.runs import Run
 _CANDIDATES = 256
 
 
-def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> IntegratedFit:
+def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> Samples:
     shape = job.settings.chains, job.settings.draws
     integral, positions = independent.solve(problem, math.prod(shape), rng)
     require_confined_scales(job.target, positions[0])
     chains = Chains(positions.reshape(*shape, -1), peaks=[], run=None)
     problems = rounding_problems(job.target, _off_bounds(problem, chains.positions))
-    return IntegratedFit(**job.described("exact", chains, problems), integral=integral)
+    return job.samples("exact", chains, problems, solution=Quadrature(integral, positions[0]))
 
 
 def _off_bounds(problem: Integrable, positions: np.ndarray) -> np.ndarray:
@@ -54,17 +54,14 @@ def _off_bounds(problem: Integrable, positions: np.ndarray) -> np.ndarray:
 
 
 def without_discrete(job: Job, summed: Summed) -> Job:
-    return Job(summed.target, Labels(), job.settings)
+    return Job(summed.target, job.settings)
 
 
-def with_discrete(
-    job: Job, summed: Summed, fit: ProgramFit, rng: np.random.Generator
-) -> ProgramFit:
+def with_discrete(job: Job, summed: Summed, fit: Samples, rng: np.random.Generator) -> Samples:
     """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
     chains = Chains(_completed(summed, fit.chains.positions, rng), peaks=[], run=None)
-    fields = job.described(fit.method, chains, fit.problems)
-    fields |= {name: getattr(fit, name) for name in ("reason", "notes", "sample_stats", "weights")}
-    return StructuredFit(**fields, continuous=fit)
+    record = {name: getattr(fit, name) for name in ("reason", "notes", "sample_stats", "weights")}
+    return job.samples(fit.method, chains, fit.problems, continuous=fit, **record)
 
 
 def _completed(summed: Summed, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -73,8 +70,8 @@ def _completed(summed: Summed, positions: np.ndarray, rng: np.random.Generator) 
     return summed.complete.map(rows, words).reshape(*positions.shape[:-1], -1)
 
 
-def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Workers) -> ProgramFit:
-    target, _, settings = job
+def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Workers) -> Samples:
+    target, settings = job
     graph, init = Dependence(target), read_init(target, options.init or {}, settings.chains)
     own, systematic = options.conditionals or {}, options.scan == "systematic"
     steps = plan(graph, own, systematic)
@@ -107,7 +104,7 @@ def _updates(target: Target, steps: list[Step]) -> dict[str, str]:
 
 def _judged_with_discrete(
     job: Job, summed: Summed | None, run: Run, peaks: list, stuck: list[str]
-) -> ProgramFit:
+) -> Samples:
     target, positions, continuous = job.target, run.records.positions, None
     judged = ~target.discrete | (np.ptp(positions, axis=(0, 1)) > 0)
     problems = stuck + rounding_problems(target, positions)
@@ -115,10 +112,10 @@ def _judged_with_discrete(
         problems += chain_problems(positions[..., judged], target.owners[judged], {})
     if summed:
         chains = Chains(positions[..., ~target.discrete], peaks, run=None)
-        continuous = ProgramFit(**without_discrete(job, summed).fields("gibbs", chains, problems))
+        continuous = without_discrete(job, summed).checked("gibbs", chains, problems)
         problems = continuous.problems
-    fields = job.described("gibbs", Chains(positions, peaks=[], run=None), problems)
-    return StructuredFit(**fields, sample_stats=run.stats, continuous=continuous)
+    chains = Chains(positions, peaks=[], run=None)
+    return job.samples("gibbs", chains, problems, sample_stats=run.stats, continuous=continuous)
 
 
 def _start(

@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 
 from bayeslearn.errors import ModelError
+from bayeslearn.evidence.chains import Chains
 from bayeslearn.evidence.coverage import at_modes
 from bayeslearn.evidence.mean_weight import WeightedSampler
-from bayeslearn.inference.assembly import Job
+from bayeslearn.inference.job import Job
 from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start
 from bayeslearn.optimize.newton import Peak
 from bayeslearn.optimize.search import DIFFUSE, wider_search
+from bayeslearn.posterior.base import Weights
+from bayeslearn.posterior.weighted import WeightedSamples
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.target import Target
-from bayeslearn.results.fit import Weights
-from bayeslearn.results.program_fit import Chains
-from bayeslearn.results.weighted_fit import WeightedFit
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import smc
@@ -34,7 +34,7 @@ _LEAST_SHARE_OF_RUNS = 0.5
 
 def by_importance(
     job: Job, options: Importance, rng: np.random.Generator, workers: Workers
-) -> WeightedFit:
+) -> WeightedSamples:
     target = job.target
     start, peaks = _search(target, rng, workers)
     sampler = independent_sampler(target, options.proposal, peaks, rng)
@@ -50,7 +50,7 @@ def run_importance(
     peaks: list[Peak],
     rng: np.random.Generator,
     doubts: Callable[[np.ndarray], list[str]] | None = None,
-) -> WeightedFit:
+) -> WeightedSamples:
     """`peaks` are those of the wider search. `doubts` judges the positions that were proposed."""
     settings = job.settings
     count = size or sampler.groups_for(settings.chains * settings.draws)
@@ -69,10 +69,10 @@ def run_importance(
             f"The weights are heavy-tailed (Pareto k {k:.2f}): the proposal is too narrow."
         )
     weights = Weights(population.weights.ravel(), ess, k)
-    return _fit(job, "importance", population, weights, sampler, peaks, problems, rng)
+    return _resampled(job, "importance", population, weights, sampler, peaks, problems, rng)
 
 
-def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -> WeightedFit:
+def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -> WeightedSamples:
     prior = prior_proposal(job.target)
     _, peaks = _search(job.target, rng, workers)
     return run_smc(job, prior, options, peaks, rng)
@@ -80,8 +80,8 @@ def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -
 
 def run_smc(
     job: Job, prior: Proposal, options: SMC, peaks: list[Peak], rng: np.random.Generator
-) -> WeightedFit:
-    target, _, settings = job
+) -> WeightedSamples:
+    target, settings = job
     with Progress(settings.progress) as progress:
         sampler = smc.plan(target, prior, at_modes(peaks), options.particles, rng, progress)
         runs = sampler.groups_for(settings.chains * settings.draws)
@@ -98,7 +98,7 @@ def run_smc(
     if ess < _LEAST_ESS:
         problems.append(f"The particles are worth only {ess:.0f} independent draws. Use more.")
     weights = Weights(population.weights.ravel(), ess, np.nan)
-    return _fit(job, "smc", population, weights, sampler, peaks, problems, rng)
+    return _resampled(job, "smc", population, weights, sampler, peaks, problems, rng)
 
 
 def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple[Start, list[Peak]]:
@@ -113,7 +113,7 @@ def _alive(population: Population) -> Population:
     return population
 
 
-def _fit(
+def _resampled(
     job: Job,
     method: str,
     population: Population,
@@ -122,7 +122,7 @@ def _fit(
     peaks: list[Peak],
     problems: Sequence[str],
     rng: np.random.Generator,
-) -> WeightedFit:
+) -> WeightedSamples:
     total = job.settings.chains * job.settings.draws
     # Only as many are picked as the weights are worth, and the copies of each lie side by side. So
     # an ESS that anybody computes from the draws alone does not overstate the weights'.
@@ -131,9 +131,17 @@ def _fit(
     chains = Chains(
         population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None, searched=True
     )
-    fields = job.fields(method, chains, problems)
+    problems = job.problems(chains, problems)
     if method == "smc":  # whose particles start all over the prior, and not just at the modes
-        fields["problems"] = [problem for problem in fields["problems"] if problem != DIFFUSE]
-    return WeightedFit(
-        **fields, weights=weights, population=population, chosen=chosen, sampler=sampler
+        problems = [problem for problem in problems if problem != DIFFUSE]
+    return WeightedSamples(
+        method=method,
+        seed=job.settings.seed,
+        problems=problems,
+        target=job.target,
+        chains=chains,
+        weights=weights,
+        population=population,
+        chosen=chosen,
+        sampler=sampler,
     )

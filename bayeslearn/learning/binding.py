@@ -13,7 +13,7 @@ from bayeslearn.learning.learners import Learner
 from bayeslearn.learning.regressions import RegressionLearner
 from bayeslearn.learning.tables import length, names, regular, stacked
 from bayeslearn.models import priors
-from bayeslearn.models.descriptions import Linear, ReadyMade
+from bayeslearn.models.ready_made import Linear, ReadyMade
 
 type Model = str | ReadyMade | Callable[[Any, Any], Any]
 

@@ -11,7 +11,7 @@ from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.learning.scipy_laws import log_density_of, method
 from bayeslearn.marginals import Marginals
-from bayeslearn.results.prediction import Prediction
+from bayeslearn.posterior.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)

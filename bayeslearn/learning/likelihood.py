@@ -12,13 +12,13 @@ import pandas as pd
 
 from bayeslearn.errors import ModelError, quoted, suggestion
 from bayeslearn.learning.information import expected_information
-from bayeslearn.models.descriptions import ReadyMade
+from bayeslearn.models.labels import Labels
+from bayeslearn.models.ready_made import ReadyMade
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments
 from bayeslearn.program.function import Code, Data, Function
 from bayeslearn.program.graph import upstream
 from bayeslearn.program.target import Target, build_target
-from bayeslearn.results.labels import Labels
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.memory import require_room

@@ -9,10 +9,10 @@ from scipy import special
 from bayeslearn.conjugate import gprior
 from bayeslearn.conjugate.averages import Average
 from bayeslearn.conjugate.mixtures import StudentMixture
-from bayeslearn.inference.entry import fit
+from bayeslearn.inference.fit import fit
 from bayeslearn.learning.forecasts import Chance, Forecast, Students
 from bayeslearn.models import exact, priors
-from bayeslearn.models.descriptions import Polynomial
+from bayeslearn.models.ready_made import Polynomial
 from bayeslearn.models.regression import Regression
 
 
@@ -92,10 +92,10 @@ def shrinkage(fold: Regression, unexplained: np.ndarray, rows: int) -> np.ndarra
 
 
 def sampled(fold: Regression, x: np.ndarray, seed: int) -> Forecast:
-    from bayeslearn.models import bindings  # loads JAX, which exact posteriors do without
+    from bayeslearn.models import program_arguments  # loads JAX, which exact posteriors do without
 
-    run = fit(fold.model.program, bindings.arguments(fold), seed=seed, progress=False)
-    drawn = bindings.parameters(fold, run.draws)
+    run = fit(fold.model.program, program_arguments.arguments(fold), seed=seed, progress=False)
+    drawn = program_arguments.parameters(fold, run.draws)
     theta, features = drawn.theta.reshape(-1, drawn.theta.shape[-1]), fold.basis.features(x)
     if drawn.sigma is None:
         blocks = np.split(features, range(256, len(x), 256))

@@ -23,7 +23,7 @@ from bayeslearn.learning.forecasts import Forecast, Students
 from bayeslearn.learning.learners import Learner, Part, members
 from bayeslearn.learning.tables import length
 from bayeslearn.models import priors
-from bayeslearn.models.descriptions import Polynomial, ReadyMade
+from bayeslearn.models.ready_made import Polynomial, ReadyMade
 from bayeslearn.models.regression import Regression, regression
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.tables.aliasing import dependence

@@ -19,7 +19,7 @@ from bayeslearn.learning.forecasts import (
 )
 from bayeslearn.learning.scipy_laws import is_discrete
 from bayeslearn.montecarlo.conventions import unmasked
-from bayeslearn.results.prediction import Prediction
+from bayeslearn.posterior.prediction import Prediction
 from bayeslearn.tables.coding import finite
 from bayeslearn.tables.frames import holds_labels, is_missing
 from bayeslearn.tables.labels import classes

@@ -6,46 +6,56 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeslearn.conjugate.directions import Affine
-from bayeslearn.conjugate.least_squares import LeastSquares
 from bayeslearn.conjugate.posterior import FixedG
 from bayeslearn.errors import ModelError
 from bayeslearn.models import priors
-from bayeslearn.models.descriptions import ReadyMade
+from bayeslearn.models.ready_made import ReadyMade
 from bayeslearn.models.regression import Regression, require_ordinary_sizes
+from bayeslearn.models.variants import on_rows
+from bayeslearn.posterior.closed_form import ClosedForm
 
 
 class EarlierBatch(NamedTuple):
     """The fit whose posterior became a prior.
 
     Attributes:
-        problem: That of the very first batch, whose levels, knots and working columns still hold.
+        regression: That of the very first batch, whose levels, knots and working columns still hold.
         theta, beta: The coefficients as functions of N(0, sigma^2 I). `beta` is what the user
             sees, but high powers cancel in it, so the algebra goes on from `theta`.
     """
 
-    problem: Regression
+    regression: Regression
     theta: Affine
     beta: Affine
 
     def next_batch(self, model: ReadyMade, data: Any, missing: str) -> Regression:
-        earlier = self.problem
+        earlier = self.regression
         if _identity(model) != _identity(earlier.model):
             raise ModelError(
                 f"This prior is the posterior of {earlier.model}, so it does not suit {model}."
             )
         table = earlier.design.next_batch(data, missing)
         require_ordinary_sizes(table)
-        x = earlier.basis.features(table.x)
-        constant = earlier.basis.intercept and bool((x[:, 0] == 1).all())
-        squares = LeastSquares.of(x, table.y - earlier.offset, intercept=constant)
-        return replace(earlier, model=model, design=table, squares=squares)
+        return on_rows(replace(earlier, model=model, design=table), table.x, table.y)
 
     def matches(self, mean: np.ndarray, root: np.ndarray) -> bool:
         """False once the user has changed the prior, as by widening it."""
         return np.array_equal(mean, self.beta.offset) and np.array_equal(root, self.beta.matrix)
 
 
-def as_prior(problem: Regression, posterior: FixedG) -> priors.Conjugate:
+def as_prior(model: Any, solved: Any) -> priors.Conjugate:
+    """For `Fit.as_prior`, from any fit's model and posterior."""
+    if not isinstance(solved, ClosedForm) or solved.degree_prior is not None:
+        raise ModelError(
+            "Only an exact fit of bl.Normal, bl.Linear or one degree of bl.Polynomial can become "
+            "a prior. Fit all rows at once."
+        )
+    regression, (posterior,) = model.regression, solved.components
+    if not isinstance(posterior, FixedG):
+        raise ModelError(
+            f"The posterior under {type(regression.model.prior).__name__} is not conjugate, so it "
+            "cannot become a prior. Use Conjugate, Flat or GPrior, or fit all rows at once."
+        )
     at, directions = posterior.given(np.log([posterior.g])), posterior.directions
     theta, beta = (
         Affine(part(at.mean[0]), part.matrix * np.sqrt(at.spread))
@@ -54,14 +64,14 @@ def as_prior(problem: Regression, posterior: FixedG) -> priors.Conjugate:
     # The covariance is never formed: it has the square of its root's condition number.
     root = np.linalg.qr(beta.matrix.T, mode="r").T
     beta = Affine(beta.offset, root * np.sign(np.diag(root)))
-    shape = posterior.df / 2 if problem.free_sigma else 0.0
-    earlier = getattr(problem.model.prior, "learned_on", None)
+    shape = posterior.df / 2 if regression.free_sigma else 0.0
+    earlier = getattr(regression.model.prior, "learned_on", None)
     return priors.Conjugate(
         beta.offset.copy(),
         beta.matrix.copy(),
         shape=shape,
         rate=shape * float(at.variance[0]),
-        learned_on=EarlierBatch(earlier.problem if earlier else problem, theta, beta),
+        learned_on=EarlierBatch(earlier.regression if earlier else regression, theta, beta),
     )
 
 

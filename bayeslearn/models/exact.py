@@ -1,20 +1,35 @@
 """Which exact posterior each prior leads to."""
 
+from typing import Any
+
 from bayeslearn.conjugate import directions
 from bayeslearn.conjugate.posterior import CauchyG, FixedG, IndependentOfNoise, Posterior
 from bayeslearn.models import priors
 from bayeslearn.models.regression import Regression
+from bayeslearn.posterior.closed_form import ClosedForm
 from bayeslearn.runtime.blas import one_blas_thread
 
 
+def closed_form(regression: Regression, **record: Any) -> ClosedForm | None:
+    """None where there is no exact path. `record` has any further fields of the posterior."""
+    prior = regression.degree_prior
+    degrees = range(len(regression.columns))
+    parts = [regression] if prior is None else map(regression.at_degree, degrees)
+    components = [found for found in map(posterior, parts) if found]
+    fields: dict[str, Any] = {"method": "exact", "seed": 0, **record}
+    return ClosedForm(components=components, degree_prior=prior, **fields) if components else None
+
+
 @one_blas_thread()
-def posterior(problem: Regression) -> Posterior | None:
-    """None where there is no exact path."""
-    if problem.binary:
+def posterior(regression: Regression) -> Posterior | None:
+    """That of a regression whose columns are known. None where there is no exact path."""
+    if not regression.family.conjugate:
         return None
-    squares, basis, noise = problem.squares, problem.basis, problem.noise
-    prior, flat = problem.model.prior, int(basis.intercept)
-    if not problem.columns or (not problem.slopes and isinstance(prior, priors.FLAT_INTERCEPT)):
+    squares, basis, noise = regression.squares, regression.basis, regression.noise
+    prior, flat = regression.model.prior, int(basis.intercept)
+    if not regression.columns or (
+        not regression.slopes and isinstance(prior, priors.FLAT_INTERCEPT)
+    ):
         return FixedG(directions.zellner(squares, basis, flat), noise)
     match prior:
         case priors.Flat():
@@ -27,11 +42,11 @@ def posterior(problem: Regression) -> Posterior | None:
             around_null = directions.zellner(squares, basis, flat=0, level=null)
             return CauchyG(around_null, noise, squares.rows * scale**2)
         case priors.Conjugate(learned_on=batch) if batch and batch.matches(
-            *problem.gaussian_prior()
+            *regression.gaussian_prior()
         ):
             return FixedG(directions.carried(squares, basis, batch.theta), noise)
         case priors.Conjugate() | priors.Normal():
-            rotated = directions.gaussian(squares, basis, *problem.gaussian_prior())
+            rotated = directions.gaussian(squares, basis, *regression.gaussian_prior())
             if isinstance(prior, priors.Conjugate):
                 return FixedG(rotated, noise)
             if noise.fixed is None:

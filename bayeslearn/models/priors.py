@@ -31,7 +31,6 @@ __all__ = [
 # One number for all coefficients, one for each in the order of the summary, or one by name.
 type PerCoefficient = ArrayLike | Mapping[str, float]
 
-LOGIT_SD = 2.5  # of a logistic model's logit at the column means, unless the prior says otherwise
 _LARGEST_SHAPE = 1e8  # beyond it, rounding in log Gamma(shape) shows in the evidence
 
 
@@ -166,18 +165,27 @@ class PerTerm:
 
 @dataclass(frozen=True)
 class UnitInformation:
-    """The logistic default: slopes ~ N(0, scale^2 n (Xc'Xc)^-1) on centred columns.
+    """The default outside the normal family: slopes ~ N(0, scale^2 n (Xc'Xc)^-1), centred.
 
-    The logit at the column means is N(0, intercept_sd^2). With scale 2 the prior on the slopes
-    holds as much information as one row does at even odds.
+    At the default scale the prior on the slopes holds as much information as one row does (Kass and
+    Wasserman 1995): at even odds under the logit link, and at a mean of 1 under the log link.
+
+    Args:
+        scale: By default 2 under the logit link, and 1 under the log link.
+        intercept_sd: That of the normal prior on the linear predictor at the column means. By
+            default 2.5 under the logit link. Under the log link the default prior is flat.
+
+    Example:
+        >>> model = bl.Logistic("ill ~ age", prior=bl.priors.UnitInformation(scale=1))
     """
 
-    scale: float = 2.0
-    intercept_sd: float = LOGIT_SD
+    scale: float | None = None
+    intercept_sd: float | None = None
 
     def __post_init__(self) -> None:
-        require_number("scale", self.scale, positive=True)
-        require_number("intercept_sd", self.intercept_sd, positive=True)
+        for name in ("scale", "intercept_sd"):
+            if (value := getattr(self, name)) is not None:
+                require_number(name, value, positive=True)
 
 
 type Prior = (
@@ -186,6 +194,8 @@ type Prior = (
 
 # These are one and the same prior where there are no slopes.
 FLAT_INTERCEPT = (Flat, GPrior, JZS)
+# These are stated on columns that are centred and orthogonal.
+WHITENED = (JZS, GPrior, UnitInformation)
 
 
 def require_number(name: str, value: object, *, positive: bool = False) -> None:

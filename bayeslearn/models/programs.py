@@ -1,16 +1,17 @@
 """The ready-made models as plain NumPyro programs, to read, copy and change.
 
-`model.program` is one of these, and `model.arguments(table)` gives its keyword arguments. Each
-regression has the site `beta`, the coefficients of the formula's columns.
+`model.program` is `regression` with its family and one of the priors below filled in, and
+`model.arguments(table)` gives its keyword arguments. Every regression has the site `beta`, the
+coefficients of the formula's columns.
 
 The default priors are written on whitened columns: `x` is centred and x'x = n I, so that a
-covariance proportional to (Xc'Xc)^-1 becomes independent `effects`. `level` is the mean response
-or logit at the column means, and `to_beta` turns (level, effects) into `beta`.
+covariance proportional to (Xc'Xc)^-1 becomes independent `effects`. `level` is the linear
+predictor at the column means, and `to_beta` turns (level, effects) into `beta`.
 
-Saved fits hold draws of these sites, so changing a name or a density needs a new file format.
+Saved fits hold draws of these sites, so changing a name or a density needs a migration.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,28 +20,42 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
-from bayeslearn.models.priors import LOGIT_SD
+from bayeslearn.families import Family
 
 type Data = Array | None  # leave the response out to simulate it
 
 
-def sample_sigma(shape: float = 0.0, rate: float = 0.0) -> Array:
-    """The variance is InvGamma(shape, rate), or has the improper density 1/variance."""
-    if shape:
-        variance = numpyro.sample("variance", dist.InverseGamma(shape, rate))
-    else:
-        variance = numpyro.sample("variance", dist.ImproperUniform(constraints.positive, (), ()))
-        numpyro.factor("variance_prior", -jnp.log(variance))
-    return numpyro.deterministic("sigma", jnp.sqrt(variance))
+def regression(
+    family: Family,
+    prior: Callable[..., Array],
+    x: Array,
+    y: Data = None,
+    shape: float = 0.0,
+    rate: float = 0.0,
+    noise: Any = None,
+    degree_prior: Array | None = None,
+    **settings: Any,
+) -> None:
+    """`prior` samples the coefficients under its own `settings`, and gives the linear predictor.
+
+    Args:
+        shape, rate, noise: The prior of a family's sigma, as `sample_sigma` takes it.
+        degree_prior: If the columns are a polynomial's, the probability of each degree.
+    """
+    if degree_prior is not None:
+        degree = numpyro.sample("degree", dist.Categorical(degree_prior))
+        used = jnp.arange(len(degree_prior)) <= degree
+        # Beyond the degree, a coefficient just follows its prior.
+        x = x * used[len(used) - x.shape[1] :]
+        settings |= {"to_beta": settings["to_beta"] * used} if "to_beta" in settings else {}
+    sigma = sample_sigma(shape, rate, noise) if family.conjugate else None
+    eta = prior(x, sigma, _level_prior(family.intercept_sd), **settings)
+    numpyro.sample("y", family.distribution(eta, sigma), obs=y)
 
 
-def flat(*shape: int) -> dist.Distribution:
-    return dist.ImproperUniform(constraints.real, (), shape)
-
-
-def normal(
+def normal_mean(
     n: int,
-    family: str,
+    prior: str,
     loc: float = 0.0,
     scale: float = 1.0,
     shape: float = 0.0,
@@ -49,127 +64,94 @@ def normal(
     variance: float | None = None,
     y: Data = None,
 ) -> None:
-    """`family` names the prior of mu. Giving `mean` or `variance` fixes it."""
+    """The program of `bl.Normal`. `prior` names that of mu. Giving `mean` or `variance` fixes it."""
     sigma = sample_sigma(shape, rate) if variance is None else variance**0.5
     if mean is not None:
         mu = mean
-    elif family == "Conjugate":
+    elif prior == "Conjugate":
         mu = numpyro.sample("mu", dist.Normal(loc, scale * sigma))
-    elif family == "Normal":
+    elif prior == "Normal":
         mu = numpyro.sample("mu", dist.Normal(loc, scale))
-    elif family == "CauchyEffect":
+    elif prior == "CauchyEffect":
         mu = numpyro.sample("mu", dist.Cauchy(loc, scale * sigma))
     else:
-        mu = numpyro.sample("mu", flat())
+        mu = numpyro.sample("mu", _level_prior(None))
     with numpyro.plate("row", n):
         numpyro.sample("y", dist.Normal(mu, sigma), obs=y)
 
 
-def zellner_linear(
+def sample_sigma(shape: float, rate: float, noise: Any = None) -> Array:
+    """sigma is `noise`, or the variance is InvGamma(shape, rate), or has the density 1/variance."""
+    if noise is not None:
+        return numpyro.sample("sigma", noise)
+    if shape:
+        variance = numpyro.sample("variance", dist.InverseGamma(shape, rate))
+    else:
+        variance = numpyro.sample("variance", dist.ImproperUniform(constraints.positive, (), ()))
+        numpyro.factor("variance_prior", -jnp.log(variance))
+    return numpyro.deterministic("sigma", jnp.sqrt(variance))
+
+
+# Each prior takes the columns, any sigma, and the family's default prior of the level.
+
+
+def zellner(
     x: Array,
+    sigma: Array,
+    level: Any,
     to_beta: Array,
     n: int,
     intercept: bool,
     g: float = 1.0,
     scale: float | None = None,
-    y: Data = None,
-) -> None:
+) -> Array:
     """Zellner's g-prior. Giving `scale` puts the Jeffreys-Zellner-Siow prior on g."""
-    sigma = sample_sigma()
     if scale is not None:
         g = numpyro.sample("g", dist.InverseGamma(0.5, n * scale**2 / 2))
     slopes = dist.Normal(0.0, sigma * jnp.sqrt(g / n))
-    mean = _whitened_predictor(x, to_beta, flat() if intercept else None, slopes)
-    numpyro.sample("y", dist.Normal(mean, sigma), obs=y)
+    return _whitened(x, to_beta, level if intercept else None, slopes)
 
 
-def flat_linear(x: Array, y: Data = None) -> None:
-    sigma = sample_sigma()
-    beta = numpyro.sample("beta", flat(x.shape[1]))
-    numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
+def unit_information(
+    x: Array, sigma: None, level: Any, to_beta: Array, scale: float, intercept_sd: float | None
+) -> Array:
+    has_level = to_beta.shape[1] > x.shape[1]
+    level = _level_prior(intercept_sd) if has_level else None
+    return _whitened(x, to_beta, level, dist.Normal(0.0, scale))
 
 
-def conjugate_linear(
-    x: Array, mean: Array, scale_tril: Array, shape: float, rate: float, y: Data = None
-) -> None:
-    sigma = sample_sigma(shape, rate)
-    beta = numpyro.sample("beta", dist.MultivariateNormal(mean, scale_tril=sigma * scale_tril))
-    numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
+def flat(x: Array, sigma: Array, level: Any) -> Array:
+    return x @ numpyro.sample("beta", dist.ImproperUniform(constraints.real, (), x.shape[1:]))
 
 
-def normal_linear(
-    x: Array, mean: Array, sd: Array, shape: float, rate: float, y: Data = None
-) -> None:
-    sigma = sample_sigma(shape, rate)
-    beta = numpyro.sample("beta", dist.Normal(mean, sd).to_event(1))
-    numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
+def conjugate(x: Array, sigma: Array, level: Any, mean: Array, scale_tril: Array) -> Array:
+    return x @ numpyro.sample("beta", dist.MultivariateNormal(mean, scale_tril=sigma * scale_tril))
 
 
-def laplace_linear(
-    x: Array, centre: Array | None, scale: Array, shape: float, rate: float, y: Data = None
-) -> None:
-    sigma = sample_sigma(shape, rate)
-    beta = _termwise_beta({"slopes": dist.Laplace(0.0, scale)}, centre, flat())
-    numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
+def normal(x: Array, sigma: Array | None, level: Any, mean: Array, sd: Array) -> Array:
+    return x @ numpyro.sample("beta", dist.Normal(mean, sd).to_event(1))
 
 
-def per_term_linear(
-    x: Array, centre: Array | None, terms: Mapping[str, Any], noise: Any, y: Data = None
-) -> None:
-    """`noise` is the distribution of sigma, or None for 1/sigma^2."""
-    sigma = sample_sigma() if noise is None else numpyro.sample("sigma", noise)
-    beta = _termwise_beta(terms, centre, flat())
-    numpyro.sample("y", dist.Normal(x @ beta, sigma), obs=y)
+def laplace(x: Array, sigma: Array | None, level: Any, centre: Array | None, scale: Array) -> Array:
+    return per_term(x, sigma, level, centre, {"slopes": dist.Laplace(0.0, scale)})
 
 
-def unit_information_logistic(
-    x: Array, to_beta: Array, scale: float, intercept_sd: float | None, y: Data = None
-) -> None:
-    level = None if intercept_sd is None else dist.Normal(0.0, intercept_sd)
-    logits = _whitened_predictor(x, to_beta, level, dist.Normal(0.0, scale))
-    numpyro.sample("y", dist.Bernoulli(logits=logits), obs=y)
+def per_term(
+    x: Array, sigma: Array | None, level: Any, centre: Array | None, terms: Mapping[str, Any]
+) -> Array:
+    """With `centre`, the means of the other columns, the intercept comes from `level`."""
+    parts = [_sample_vector(f"beta[{term}]", prior) for term, prior in terms.items()]
+    beta = jnp.concatenate([jnp.zeros(0), *parts])
+    if centre is not None:
+        beta = jnp.hstack([numpyro.sample("level", level) - centre @ beta, beta])
+    return x @ numpyro.deterministic("beta", beta)
 
 
-def normal_logistic(x: Array, mean: Array, sd: Array, y: Data = None) -> None:
-    beta = numpyro.sample("beta", dist.Normal(mean, sd).to_event(1))
-    numpyro.sample("y", dist.Bernoulli(logits=x @ beta), obs=y)
+def _level_prior(sd: float | None) -> dist.Distribution:
+    return dist.ImproperUniform(constraints.real, (), ()) if sd is None else dist.Normal(0.0, sd)
 
 
-def laplace_logistic(x: Array, centre: Array | None, scale: Array, y: Data = None) -> None:
-    beta = _termwise_beta({"slopes": dist.Laplace(0.0, scale)}, centre, dist.Normal(0.0, LOGIT_SD))
-    numpyro.sample("y", dist.Bernoulli(logits=x @ beta), obs=y)
-
-
-def per_term_logistic(
-    x: Array, centre: Array | None, terms: Mapping[str, Any], y: Data = None
-) -> None:
-    beta = _termwise_beta(terms, centre, dist.Normal(0.0, LOGIT_SD))
-    numpyro.sample("y", dist.Bernoulli(logits=x @ beta), obs=y)
-
-
-def zellner_polynomial(x: Array, to_beta: Array, degree_prior: Array, **prior: Any) -> None:
-    """The columns of `x` are orthogonal polynomials of degree 1 and up."""
-    used = _sample_powers(degree_prior)
-    zellner_linear(x * used[1:], to_beta * used, **prior)
-
-
-def conjugate_polynomial(x: Array, degree_prior: Array, **prior: Any) -> None:
-    """The columns of `x` are raw powers. Beyond the degree, `beta` just follows its prior."""
-    conjugate_linear(x * _sample_powers(degree_prior), **prior)
-
-
-def normal_polynomial(x: Array, degree_prior: Array, **prior: Any) -> None:
-    """The columns of `x` are raw powers. Beyond the degree, `beta` just follows its prior."""
-    normal_linear(x * _sample_powers(degree_prior), **prior)
-
-
-def _sample_powers(degree_prior: Array) -> Array:
-    """Which of the powers from 0 up are in the model."""
-    degree = numpyro.sample("degree", dist.Categorical(degree_prior))
-    return jnp.arange(len(degree_prior)) <= degree
-
-
-def _whitened_predictor(x: Array, to_beta: Array, level_prior: Any, slope_prior: Any) -> Array:
+def _whitened(x: Array, to_beta: Array, level_prior: Any, slope_prior: Any) -> Array:
     effects = _sample_vector("effects", slope_prior.expand([x.shape[1]]))
     if level_prior is None:
         numpyro.deterministic("beta", to_beta @ effects)
@@ -177,15 +159,6 @@ def _whitened_predictor(x: Array, to_beta: Array, level_prior: Any, slope_prior:
     level = numpyro.sample("level", level_prior)
     numpyro.deterministic("beta", to_beta @ jnp.hstack([level, effects]))
     return x @ effects + level
-
-
-def _termwise_beta(terms: Mapping[str, Any], centre: Array | None, level_prior: Any) -> Array:
-    """With `centre`, the means of the other columns, the intercept comes from `level_prior`."""
-    parts = [_sample_vector(f"beta[{term}]", prior) for term, prior in terms.items()]
-    beta = jnp.concatenate([jnp.zeros(0), *parts])
-    if centre is not None:
-        beta = jnp.hstack([numpyro.sample("level", level_prior) - centre @ beta, beta])
-    return numpyro.deterministic("beta", beta)
 
 
 def _sample_vector(name: str, prior: Any) -> Array:

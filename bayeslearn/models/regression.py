@@ -13,8 +13,9 @@ from bayeslearn.conjugate.basis import Basis
 from bayeslearn.conjugate.least_squares import LeastSquares
 from bayeslearn.conjugate.posterior import Noise
 from bayeslearn.errors import DataError, ModelError, quoted, suggestion
+from bayeslearn.families import Family, family_named
 from bayeslearn.models import priors
-from bayeslearn.models.descriptions import Linear, Logistic, Normal, Polynomial, ReadyMade
+from bayeslearn.models.ready_made import GLM, Normal, Polynomial, ReadyMade
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.tables.design import Design, design
@@ -24,8 +25,8 @@ from bayeslearn.tables.frames import as_frame
 _EXPRESSION = re.compile(r"[\w.]+\(.*\)|`.*`|.+ [-+*/] .+")
 
 
-class Parameters(NamedTuple):
-    """Working and reported coefficients, (..., p), and sigma, (...), which is None if binary."""
+class Coefficients(NamedTuple):
+    """Working and reported coefficients, (..., p), and sigma, (...), if the family has one."""
 
     theta: np.ndarray
     beta: np.ndarray
@@ -34,7 +35,7 @@ class Parameters(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Regression:
-    """The response's mean, or its logit, is offset + basis.features(design.x) @ theta.
+    """The linear predictor is offset + basis.features(design.x) @ theta.
 
     Attributes:
         columns: A label for each entry of beta.
@@ -53,8 +54,20 @@ class Regression:
     unused: tuple[str, ...] = ()
 
     @property
-    def binary(self) -> bool:
-        return isinstance(self.model, Logistic)
+    def family(self) -> Family:
+        return family_named(self.model.family)
+
+    @property
+    def is_mean_only(self) -> bool:
+        """Whether it is `Normal`, whose one coefficient is called mu."""
+        return isinstance(self.model, Normal)
+
+    @property
+    def degree_prior(self) -> np.ndarray | None:
+        """The probability of each degree, if it is a polynomial's and unknown."""
+        model = self.model
+        unknown = isinstance(model, Polynomial) and model.degree is None
+        return model.degree_weights() if unknown else None  # type: ignore[attr-defined]
 
     @property
     def noise(self) -> Noise:
@@ -62,7 +75,7 @@ class Regression:
 
     @property
     def free_sigma(self) -> bool:
-        return not self.binary and self.noise.fixed is None
+        return self.family.conjugate and self.noise.fixed is None
 
     @property
     def slopes(self) -> int:
@@ -70,13 +83,18 @@ class Regression:
 
     @property
     def default_intercept(self) -> bool:
-        """Whether the intercept is flat or, for a binary response, normal at the column means."""
+        """Whether the intercept's prior is `intercept_sd`, and not one of the coefficients'."""
         prior = self.model.prior
         if isinstance(prior, priors.Laplace | priors.PerTerm):
             return INTERCEPT in self.terms and INTERCEPT not in _named_by(prior)
         return self.basis.intercept and isinstance(
             prior, (*priors.FLAT_INTERCEPT, priors.UnitInformation)
         )
+
+    @property
+    def intercept_sd(self) -> float | None:
+        """That of the linear predictor at the column means. None for a flat prior."""
+        return getattr(self.model.prior, "intercept_sd", self.family.intercept_sd)
 
     @property
     def default_sigma(self) -> bool:
@@ -88,10 +106,18 @@ class Regression:
         """Whether the residuals are no more than the rounding error of the fitted terms."""
         squares = self.squares
         terms = np.linalg.norm(squares.effects)
-        if squares.identified and isinstance(self.model, Linear):
+        if squares.identified and isinstance(self.model, GLM):
             beta = self.basis.to_beta @ squares.solve(squares.effects)
             terms = bases.column_lengths(self.design.x) @ np.abs(beta)
         return bool(np.sqrt(squares.residual) <= 32 * np.finfo(float).eps * terms)
+
+    @cached_property
+    def separated(self) -> bool:
+        """Whether the data put no bound on some coefficients."""
+        if not self.family.separation:
+            return False
+        features = self.basis.features(self.design.x)
+        return self.family.is_separated(features, self.design.y, self.squares.factor)
 
     @cached_property
     def whitener(self) -> np.ndarray:
@@ -121,7 +147,27 @@ class Regression:
             unused=self.columns[degree + 1 :] + self.unused,
         )
 
-    def sites(self, parameters: Parameters) -> dict[str, np.ndarray]:
+    def coefficients(self, sites: Mapping[str, np.ndarray]) -> Coefficients:
+        """From the sites of a closed form or of the program, which may share any leading axes."""
+        sigma = sites.get("sigma")
+        if "theta" in sites:
+            return Coefficients(sites["theta"], sites["beta"], sigma)
+        if self.is_mean_only:
+            mu = sites["mu"][..., None] if self.columns else np.empty((*sites["sigma"].shape, 0))
+            if self.noise.fixed is not None:
+                sigma = np.full(mu.shape[:-1], self.noise.fixed**0.5)
+            return Coefficients(mu, mu, sigma)
+        beta = sites["beta"]
+        used = np.arange(beta.shape[-1]) <= sites["degree"][..., None] if "degree" in sites else 1
+        beta = beta * used
+        if not isinstance(self.model.prior, priors.WHITENED):
+            return Coefficients(beta @ self.basis.to_theta.T, beta, sigma)
+        # Not from beta, in which high powers cancel.
+        parts = [sites[name] for name in ("level", "effects") if name in sites]
+        whitened = np.concatenate([part.reshape(*beta.shape[:-1], -1) for part in parts], axis=-1)
+        return Coefficients((whitened * used) @ self.whitener.T, beta, sigma)
+
+    def sites(self, parameters: Coefficients) -> dict[str, np.ndarray]:
         """The free parameters under their public names."""
         sites = {"beta": parameters.beta}
         if isinstance(self.model, Normal):
@@ -164,6 +210,22 @@ class Regression:
         assert isinstance(self.model.prior, priors.Laplace)
         return self.per_coefficient("scale", self.model.prior.scale, skip=self.default_intercept)
 
+    def lasso_scales(self) -> np.ndarray | None:
+        """The coefficients' scales if the prior is `Laplace`, or the same thing written by term."""
+        prior = self.model.prior
+        if isinstance(prior, priors.Laplace):
+            return self.laplace_scale()
+        if not isinstance(prior, priors.PerTerm) or self.free_sigma != self.default_sigma:
+            return None
+        from numpyro.distributions import Laplace  # loaded already, for the prior itself
+
+        wanted = list(self.terms)[self.default_intercept :]
+        given = [prior.distributions[term] for term in wanted]
+        if not given or any(type(d) is not Laplace or np.any(d.loc) for d in given):
+            return None
+        sizes = (len(self.terms[term]) for term in wanted)
+        return np.hstack([np.full(n, d.scale, float) for d, n in zip(given, sizes, strict=True)])
+
     def gaussian_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean of a `Conjugate` or `Normal` prior, and its lower triangular scale."""
         prior = self.model.prior
@@ -177,7 +239,7 @@ class Regression:
 
 
 @one_blas_thread()
-def regression(model: ReadyMade, data: Any, missing: str, *, screen: bool = False) -> Regression:
+def bind(model: ReadyMade, data: Any, missing: str, *, screen: bool = False) -> Regression:
     """Check the table and factorise it. A polynomial gets the highest degree that it can have.
 
     `screen` also refuses likely misreadings. It is for a user's table, and not for a saved one.
@@ -210,7 +272,7 @@ def regression(model: ReadyMade, data: Any, missing: str, *, screen: bool = Fals
         offset=offset,
         unused=unused,
     )
-    if not result.binary and result.noise.improper and result.noiseless:
+    if result.free_sigma and result.noise.improper and result.noiseless:
         raise DataError(
             f"{model} fits {table.response!r} exactly, up to rounding, so nothing keeps sigma away "
             "from 0. Check that the response is not computed from the predictors, or give the "
@@ -248,13 +310,10 @@ def formula_of(model: ReadyMade, data: Any) -> str:
 
 def _design(model: ReadyMade, data: Any, missing: str, saved: bool) -> Design:
     formula = formula_of(model, data)
-    if isinstance(model, Logistic):
-        return design(formula, data, response="binary", missing=missing, saved=saved)
     proper = not _noise(model).improper and not isinstance(model.prior, priors.Laplace)
     proper = proper or getattr(model, "mean", None) is not None
-    return design(
-        formula, data, response="continuous", missing=missing, proper_prior=proper, saved=saved
-    )
+    family = family_named(model.family)
+    return design(formula, data, family=family, missing=missing, proper_prior=proper, saved=saved)
 
 
 def _response(model: Normal, data: Any) -> str:

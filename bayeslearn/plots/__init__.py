@@ -1,1 +1,5 @@
-"""Arrays in, figures out."""
+"""A fit's pictures. These files read the fit, and `bayeslearn.drawing` draws what they find."""
+
+from bayeslearn.plots.plot import plot
+
+__all__ = ["plot"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,17 @@ from bayeslearn.tables.coding import Coding, Columns, Table, evaluate, finite, r
 from bayeslearn.tables.expressions import Expression, Memory
 from bayeslearn.tables.formulas import INTERCEPT, Formula, parse
 from bayeslearn.tables.frames import as_frame, column_named, is_missing
-from bayeslearn.tables.labels import classes, labels
+from bayeslearn.tables.labels import labels
 from bayeslearn.tables.screening import screen, screen_classes
+
+
+class Responses(Protocol):
+    """What a design needs of a family."""
+
+    @property
+    def binary(self) -> bool: ...
+
+    def response(self, column: pd.Series) -> tuple[np.ndarray, str | None]: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +80,7 @@ class Design:
         learnt: Memory = {}
         table, rows, dropped, notes = _complete_rows(as_frame(data), formula, missing)
         observed, source = _response(formula.response, table, rows, learnt)
-        y = _measured(observed)
+        y = finite(observed).copy()
         if learnt:
             raise ModelError(
                 f"The response {self.response!r} would be on a different scale in each batch. "
@@ -87,7 +96,7 @@ def design(
     formula: str,
     data: Any,
     *,
-    response: Literal["continuous", "binary"],
+    family: Responses,
     missing: str = "raise",
     proper_prior: bool = False,
     saved: bool = False,
@@ -106,9 +115,10 @@ def design(
     if not saved:
         screen(parsed, table, predictors, rows)
     observed, source = _response(parsed.response, table, rows, {})
-    if response == "binary" and not saved:
+    if family.binary and not saved:
         screen_classes(observed)
-    y, modelled = classes(observed) if response == "binary" else (_measured(observed), None)
+    y, modelled = family.response(observed)
+    y = y.copy()  # which a later edit to the user's table cannot reach
     if modelled is not None:
         notes.append(f"The model is for the probability that {label} is {modelled!r}.")
     source = source or {label: y if modelled is None else labels(observed)}
@@ -212,11 +222,6 @@ def _response(
     if isinstance(values, dict) or np.ndim(values) != 1:
         raise ModelError(f"The response {expression.label!r} must be a single column.")
     return pd.Series(np.asarray(values), index=rows, name=expression.label), source
-
-
-def _measured(column: pd.Series) -> np.ndarray:
-    # A copy, so that a later edit to the user's table cannot reach a fit.
-    return finite(column).copy()
 
 
 def _require_rows(n: int, terms: dict[str, tuple[int, ...]]) -> None:

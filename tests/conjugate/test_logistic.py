@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from scipy import special
-
 from bayeslearn.conjugate.logistic import expit_in_place, summed_log_expit
+from scipy import special
 
 
 @pytest.mark.parametrize("spread", [0, 1, 1e3])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from bayeslearn.conjugate.separation import separated
+from bayeslearn.families.separation import separated
 
 
 def test_agrees_with_linear_programming():

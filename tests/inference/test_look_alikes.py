@@ -11,7 +11,7 @@ from numpyro import handlers, sample
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.inference.assembly import prepare
+from bayeslearn.inference.job import prepare
 from bayeslearn.inference.settings import Settings
 from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.families import conjugate_site

@@ -13,13 +13,12 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 import bayeslearn as bl
+from bayeslearn.posterior.evaluation import Evaluation
 from bayeslearn.program.arguments import bind_arguments
 from bayeslearn.program.graph import upstream
 from bayeslearn.program.rows import take_rows
 from bayeslearn.program.simulation import rows_alone, simulation
 from bayeslearn.program.target import build_target
-from bayeslearn.results import blocked
-from bayeslearn.results.evaluation import Evaluation
 from bayeslearn.runtime.devices import choose_device
 from tests.monte_carlo import assert_mean, quiet_fit
 

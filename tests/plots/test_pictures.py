@@ -15,8 +15,8 @@ import pytest
 from scipy import stats
 
 import bayeslearn as bl
-from bayeslearn.plots.densities import Span, bulk, smoothed
-from bayeslearn.results.pictures import plot
+from bayeslearn.drawing.densities import Span, bulk, smoothed
+from bayeslearn.plots import plot
 from tests.plots.fitted import (
     METHODS,
     MODELS,
@@ -244,11 +244,11 @@ def test_a_figure_is_its_callers_alone():
 def test_an_exact_fit_shows_and_plots_without_jax_or_pyplot():
     script = """
 import sys, bayeslearn as bl
-from bayeslearn.results import views
+from bayeslearn.reports import display
 fit = bl.fit(bl.Linear("y ~ x"), {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]})
-views.text(fit), views.html(fit)
+display.text(fit), display.html(fit)
 assert "matplotlib" not in sys.modules and "draws" not in vars(fit)
-from bayeslearn.results.pictures import plot
+from bayeslearn.plots import plot
 plot(fit)
 assert not {"jax", "matplotlib.pyplot"} & sys.modules.keys()
 """

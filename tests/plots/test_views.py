@@ -8,9 +8,8 @@ import numpyro.distributions as dist
 import pytest
 
 import bayeslearn as bl
-from bayeslearn.results import views
-from bayeslearn.results.pictures import plot
-from bayeslearn.results.storage import save
+from bayeslearn.plots import plot
+from bayeslearn.reports import display
 from tests.plots.fitted import METHODS, MODELS, ODD, drawn_words, fitted, table
 
 
@@ -23,7 +22,7 @@ def row(text, label):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_view_shows_the_summarys_numbers(model, method):
     fit = fitted(model, method)
-    text = views.text(fit)
+    text = display.text(fit)
     assert all(words in text for words in [fit.name, method, *fit.priors.values()])
     assert all(words in text for words in fit.updates.values())
     assert ("  variance: " in text) == ((model, method) == ("program", "gibbs"))
@@ -35,9 +34,9 @@ def test_a_view_shows_the_summarys_numbers(model, method):
 @pytest.mark.parametrize("method", ["exact", "nuts", "importance"])
 def test_a_fit_loaded_without_its_program_still_shows_and_plots(method, tmp_path):
     fit = fitted("program", method)
-    save(fit, tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc")
     loaded = bl.load(tmp_path / "fit.nc")
-    assert views.html(loaded) == views.html(fit)
+    assert display.html(loaded) == display.html(fit)
     assert [axes.get_xlabel() for axes in plot(loaded).axes] == ["variance", "sigma", "mu"]
 
 
@@ -51,13 +50,13 @@ def test_users_words_stay_text_in_every_view():
         bl.hypothesis(large, {ODD: 0}),
     ]
     pairs = [(repr(result), result._repr_html_()) for result in results]
-    for text, html in [*pairs, (views.text(worried), views.html(worried))]:
+    for text, html in [*pairs, (display.text(worried), display.html(worried))]:
         assert "<b>" not in html
         assert "mathjax_ignore" in html
         assert unescape(html).count(ODD) == text.count(ODD) > 0
         # A colour of its own would be unreadable in one theme or the other.
         assert set(re.findall(r"[;{]color:(\w+|#)", html)) == {"inherit"}
-    assert f"Problem: {ODD}" in views.text(worried)
+    assert f"Problem: {ODD}" in display.text(worried)
 
 
 def test_the_views_of_comparisons_end_in_their_verdict():
@@ -74,20 +73,20 @@ def test_the_views_of_comparisons_end_in_their_verdict():
 
 def test_a_formulas_updates_go_by_plain_names():
     updates = {"degree": "enumeration, with 'effects', 'level' integrated out", "level": "slice"}
-    text = views.text(replace(fitted("ready-made", "exact"), updates=updates))
+    text = display.text(replace(fitted("ready-made", "exact"), updates=updates))
     assert "with 'slopes', 'intercept' integrated out\n  intercept: slice" in text
 
 
 def test_a_polynomial_shows_its_degrees():
     fit = bl.fit(bl.Polynomial("y ~ x", 4), table())
-    assert row(views.text(fit), "2") == pytest.approx(list(fit.degrees.loc[2]), rel=5e-3)
+    assert row(display.text(fit), "2") == pytest.approx(list(fit.degrees.loc[2]), rel=5e-3)
 
 
 def test_long_lists_are_cut_and_say_so():
     many = {f"site{at}": "slice" for at in range(500)}
     priors = {name: f"Normal({at}, 1)" for at, name in enumerate(many)}
     fit = replace(fitted("ready-made", "exact"), updates=many, priors=priors, notes=list(many))
-    text = views.text(fit)
+    text = display.text(fit)
     assert "site3 and 496 more: slice" in text
     assert "and 488 more" in text
     assert "492 more in .notes" in text
@@ -96,7 +95,7 @@ def test_long_lists_are_cut_and_say_so():
 
 def test_a_sharp_interval_gets_the_digits_that_it_needs():
     fit = bl.fit(bl.Normal("y"), {"y": 1e6 + table()["z"]})
-    shown, (mean, sd, low, high) = row(views.text(fit), "mu"), fit.summary().loc["mu"]
+    shown, (mean, sd, low, high) = row(display.text(fit), "mu"), fit.summary().loc["mu"]
     assert shown == pytest.approx([mean, sd, low, high], abs=sd / 10)
 
 
@@ -109,7 +108,7 @@ def test_a_huge_deterministic_site_is_never_drawn_whole():
 
     x, noise = np.random.default_rng(0).normal(size=(2, 100_000))
     fit = bl.fit(line, {"x": x, "y": x + noise}, seed=1)
-    text = views.text(fit)
+    text = display.text(fit)
     assert "7 of 100,002 rows" in text
     slope = x @ (x + noise) / (x @ x + 1)
     for label, truth in ("slope", slope), ("mean[3]", slope * x[3]), ("after", 2 * slope):

@@ -10,7 +10,7 @@ from numpyro import sample
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.inference.health import rounding_problems
+from bayeslearn.inference.convergence import rounding_problems
 from bayeslearn.program.arguments import bind_arguments
 from bayeslearn.program.distributions import stabilised
 from bayeslearn.program.target import build_target

@@ -9,7 +9,6 @@ import pytest
 import bayeslearn as bl
 from bayeslearn.program.graph import upstream
 from bayeslearn.program.rows import take_rows
-from bayeslearn.results import blocked
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": RNG.normal(size=53)})

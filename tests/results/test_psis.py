@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import special
 
-from bayeslearn.results import psis
+from bayeslearn.reports import psis
 
 
 def rows(draws, rng):

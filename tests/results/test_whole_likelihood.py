@@ -12,10 +12,10 @@ from numpyro.contrib.control_flow import scan
 from scipy import special, stats
 
 import bayeslearn as bl
+from bayeslearn.models.observations import fingerprint
 from bayeslearn.program.arguments import bind_arguments
 from bayeslearn.program.measures import measures
 from bayeslearn.program.target import build_target
-from bayeslearn.results.observations import fingerprint
 from bayeslearn.runtime.devices import choose_device
 
 RNG = np.random.default_rng(0)

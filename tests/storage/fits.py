@@ -9,7 +9,6 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import bayeslearn as bl
-from bayeslearn.results.storage import save
 
 
 def table(seed=0, rows=40):
@@ -41,7 +40,7 @@ def quiet_fit(*args, **options):
 
 
 def reloaded(fit, folder, *args, **options):
-    save(fit, folder / "fit.nc")
+    fit.save(folder / "fit.nc")
     return bl.load(folder / "fit.nc", *args, **options)
 
 

@@ -12,9 +12,9 @@ import pytest
 import xarray as xr
 
 import bayeslearn as bl
-from bayeslearn.results import export
-from bayeslearn.results.labels import Labels
-from bayeslearn.results.storage import container, distributions, save, values
+from bayeslearn.models.labels import Labels
+from bayeslearn.reports import export
+from bayeslearn.storage import container, distributions, values
 from bayeslearn.tables import coding
 from tests.storage.fits import assert_same_report, quiet_fit, reloaded, table
 
@@ -23,7 +23,7 @@ FIT = quiet_fit(bl.Linear("y ~ x + log(z)"), table())
 
 @pytest.fixture
 def path(tmp_path):
-    save(FIT, tmp_path / "mine.nc")
+    FIT.save(tmp_path / "mine.nc")
     return tmp_path / "mine.nc"
 
 
@@ -58,7 +58,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
     try:
         with pytest.raises(OSError, match="too large"):
-            save(other, path)
+            other.save(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert list(path.parent.iterdir()) == [path]
@@ -69,7 +69,7 @@ def test_missing_files_and_folders_are_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.nc"):
         bl.load(tmp_path / "absent.nc")
     with pytest.raises(FileNotFoundError, match=r"absent.fit\.nc"):
-        save(FIT, tmp_path / "absent" / "fit.nc")
+        FIT.save(tmp_path / "absent" / "fit.nc")
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])

@@ -6,11 +6,11 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from bayeslearn.inference.loading import programs
 from scipy import stats
 
 import bayeslearn as bl
-from bayeslearn.inference.loading import programs
-from bayeslearn.results.storage import container, save
+from bayeslearn.storage import container
 from tests.storage.fits import (
     assert_same_predictions,
     assert_same_report,
@@ -33,7 +33,7 @@ def fit():
 def path(fit, tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "robust.nc"
     fit.evidence(se=0.02)
-    save(fit, path)
+    fit.save(path)
     return path
 
 

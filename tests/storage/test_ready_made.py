@@ -9,7 +9,6 @@ import pytest
 
 import bayeslearn as bl
 from bayeslearn.conjugate import basis
-from bayeslearn.results.storage import save
 from tests.storage.fits import (
     assert_same_predictions,
     assert_same_report,
@@ -153,7 +152,7 @@ def test_numpys_dates_are_labels_and_not_numbers(tmp_path):
 def test_predictions_outlast_a_change_of_working_basis(tmp_path, monkeypatch):
     first = quiet_fit(bl.Linear("y ~ z + group", prior=bl.priors.Flat()), DATA[:30])
     fit = quiet_fit(bl.Linear("y ~ z + group", prior=first.as_prior()), DATA[30:])
-    save(fit, tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc")
     monkeypatch.setattr(basis, "centred", lambda x: basis.unchanged(x.shape[1]))
     assert_whole(fit, bl.load(tmp_path / "fit.nc"))
 
@@ -194,12 +193,11 @@ def test_a_model_that_is_not_needed_must_still_be_the_right_one(tmp_path):
 
 def test_an_exact_fit_loads_and_saves_in_a_new_process_without_jax(tmp_path):
     fit = quiet_fit(bl.Linear("y ~ poly(x, 2) + group"), DATA)
-    save(fit, tmp_path / "fit.nc")
+    fit.save(tmp_path / "fit.nc")
     script = """if True:
         import sys, bayeslearn as bl
-        from bayeslearn.results.storage import save
         fit = bl.load(sys.argv[1])
-        save(fit, sys.argv[1])
+        fit.save(sys.argv[1])
         assert "jax" not in sys.modules
         print(fit.evidence().log, *fit.predict({"x": [0.3], "group": ["a"]}).mean)
     """

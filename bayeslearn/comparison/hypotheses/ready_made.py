@@ -18,7 +18,7 @@ from bayeslearn.comparison.refits import (
     refit,
 )
 from bayeslearn.errors import ModelError, quoted
-from bayeslearn.models import exact, nested, priors, statement, tails
+from bayeslearn.models import exact, prior_summary, priors, tails, variants
 from bayeslearn.results.polynomial_fit import PolynomialFit
 from bayeslearn.results.regression_fit import RegressionFit
 from bayeslearn.results.scalars import sampled_part
@@ -35,19 +35,19 @@ class RegressionTests:
         pins = read_pins(claims, self._places, {"beta": (len(problem.columns),), "sigma": ()})
         beta = pins.get("beta", np.empty(0))
         fixed = {at: float(value) for at, value in enumerate(beta) if not np.isnan(value)}
-        null = nested.smaller(problem, fixed, float(pins["sigma"]) if "sigma" in pins else None)
-        remaining = statement.unnormalised(null)
+        null = variants.smaller(problem, fixed, float(pins["sigma"]) if "sigma" in pins else None)
+        remaining = prior_summary.unnormalised(null)
         lost = {f"beta[{term}]" for term, at in problem.terms.items() if fixed.keys() & {*at}}
         lost |= {
-            site for site, part in statement.unnormalised(problem).items()
+            site for site, part in prior_summary.unnormalised(problem).items()
             if remaining.get(site) != part
         }  # fmt: skip
         self._require_proper(lost, [claim.name for claim in claims])
         evidence = exact_evidence(null)
         if evidence is None:
-            from bayeslearn.models import bindings  # exact fits load no JAX
+            from bayeslearn.models import program_arguments  # exact fits load no JAX
 
-            arguments = bindings.arguments(null)
+            arguments = program_arguments.arguments(null)
             evidence = program_evidence(fit, null.model.program, arguments, "the null", self.se)
         return Ratio.of(evidence).over(Ratio.of(evidence_of(fit, self.se)))
 
@@ -66,10 +66,10 @@ class RegressionTests:
     def _sampled_odds(self, claim: Claim, site: str, at: int) -> tuple[Ratio, Ratio]:
         """Through the model's program, in which the claim is about one entry of one site."""
         from bayeslearn.comparison.hypotheses.programs import ProgramTests
-        from bayeslearn.models import bindings
+        from bayeslearn.models import program_arguments
 
         fit, problem = self.fit, self.fit.problem
-        arguments, run = bindings.arguments(problem), sampled_part(fit)
+        arguments, run = program_arguments.arguments(problem), sampled_part(fit)
         slope = at - problem.basis.intercept
         if site == "sigma":
             self._require_proper({"sigma"}, [claim.name])

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from bayeslearn.comparison.selection.family import Correction, Draws, Family
 from bayeslearn.comparison.selection.logit import Logit
-from bayeslearn.conjugate.separation import separated
+from bayeslearn.families.separation import separated
 from bayeslearn.models import priors
 from bayeslearn.samplers.weights import resample
 

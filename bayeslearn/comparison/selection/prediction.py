@@ -10,8 +10,8 @@ from scipy import special
 from bayeslearn.comparison.selection.family import Draws
 from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
 from bayeslearn.marginals import Drawn, Marginals
-from bayeslearn.results.blocked import Blocked
-from bayeslearn.results.prediction import Prediction
+from bayeslearn.posterior.blocks import Blocked
+from bayeslearn.posterior.prediction import Prediction
 
 # Where the posterior's variance is below this share of the noise's, one normal law is as near to
 # the predictive's quantiles as thousands of draws are.

@@ -11,9 +11,9 @@ import pandas as pd
 from bayeslearn.comparison.selection.family import Draws, Family
 from bayeslearn.comparison.selection.prediction import averaged
 from bayeslearn.comparison.selection.weights import Weights
-from bayeslearn.models.statement import in_words
-from bayeslearn.results.page import Block, Entries, Remarks, Shown, Table, title
-from bayeslearn.results.prediction import Prediction
+from bayeslearn.models.prior_summary import in_words
+from bayeslearn.posterior.prediction import Prediction
+from bayeslearn.reports.page import Block, Entries, Remarks, Shown, Table, title
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +66,7 @@ class Selection(Shown):
 
     def plot(self) -> "Figure":
         """The inclusion probabilities, highest first, with bars of two standard errors."""
-        from bayeslearn.plots.comparison import inclusion_figure  # matplotlib is slow to import
+        from bayeslearn.drawing.comparison import inclusion_figure  # matplotlib is slow to import
 
         ranked = self._ranked_terms
         return inclusion_figure(list(ranked.index), *ranked.to_numpy().T)

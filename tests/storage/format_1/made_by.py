@@ -6,7 +6,6 @@ from pathlib import Path
 import numpyro.distributions as dist
 
 import bayeslearn as bl
-from bayeslearn.results.storage import save
 from tests.storage.fits import coin, figures, quiet_fit, robust, table
 
 data, short = table(), {"draws": 20}
@@ -32,5 +31,5 @@ fits = {
 here = Path(__file__).parent
 expected = {name: figures(fit) for name, fit in fits.items()}
 for name, fit in fits.items():
-    save(fit, here / f"{name}.nc")
+    fit.save(here / f"{name}.nc")
 (here / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -1,0 +1,161 @@
+"""`select`, the way in."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any, Literal
+
+import numpy as np
+
+from bayeslearn.comparison.selection.family import Family
+from bayeslearn.comparison.selection.linear import LinearFamily, ZellnerFamily
+from bayeslearn.comparison.selection.result import Selection
+from bayeslearn.comparison.selection.search import search
+from bayeslearn.comparison.selection.space import Space
+from bayeslearn.comparison.selection.weights import Weights
+from bayeslearn.errors import (
+    DataError,
+    FitWarning,
+    ModelError,
+    as_names,
+    quoted,
+    require_choice,
+    require_count,
+)
+from bayeslearn.models import priors
+from bayeslearn.models.ready_made import Linear, Logistic
+from bayeslearn.models.regression import regression
+from bayeslearn.runtime.memory import require_room
+from bayeslearn.runtime.seeds import choose_seed
+
+_METHODS = ("auto", "enumerate", "mcmc")
+_MOST_ON_REQUEST = 2**22
+_WORST_R_HAT = 1.1
+
+
+def select(
+    model: Linear | Logistic,
+    data: Any,
+    *,
+    force: str | Collection[str] = (),
+    model_prior: Literal["beta-binomial", "uniform"] = "beta-binomial",
+    method: Literal["auto", "enumerate", "mcmc"] = "auto",
+    se: float = 0.01,
+    draws: int = 4000,
+    seed: int | None = None,
+    missing: str = "raise",
+) -> Selection:
+    """The posterior over subsets of a formula's terms: the spike-and-slab posterior.
+
+    Every subset has the intercept. A factor enters whole, and an interaction only with those of
+    its lower-order terms that the formula has.
+
+    Args:
+        model: A `Linear` or `Logistic` with all the candidate terms. Its prior is the slab.
+        data: A table.
+        force: Terms that every subset has. An interaction brings its lower-order terms.
+        model_prior: Beta-binomial(1, 1) on the number of free terms, or equal for all subsets.
+        method: "auto" enumerates where that is feasible, and otherwise runs MCMC over subsets.
+        se: The Monte Carlo error to aim for in the inclusion probabilities.
+        draws: The number of posterior draws behind predictions.
+        seed: The same seed gives the same result. None picks one and records it.
+        missing: "raise" refuses missing values, and "drop" drops their rows from every subset.
+
+    Raises:
+        ModelError, DataError: If the model, an option or the data is unusable.
+    """
+    seed = choose_seed(seed)
+    require_count("draws", draws, 4)
+    priors.require_number("se", se, positive=True)
+    require_choice("method", method, _METHODS)
+    if not isinstance(force, Collection):
+        raise ModelError(f"force is a term or a list of terms, not {force!r}.")
+    force = as_names("force", force)
+    kind = _family_for(model)
+    full = regression(model, data, missing, screen=True)
+    if len(full.design.y) <= len(full.columns):
+        raise DataError(
+            f"Too few rows: the table has {len(full.design.y)}, and bl.select needs more than the "
+            f"{len(full.columns)} coefficients of the full model."
+        )
+    what = f"{draws:,} draws of {len(full.columns):,} coefficients"
+    require_room(16 * draws * len(full.columns), what, "Use fewer draws.")
+    family = kind(full, Space.of(full.design, force, model_prior))
+
+    rng = np.random.default_rng([seed, 0])
+    weights = _weigh(family, method, se, rng)
+    correction = family.correct(weights.subsets, weights.probability, se, rng)
+    weights = weights.shifted(correction.shift, correction.se)
+    problems = [*correction.problems, *_problems(weights, family.space.terms, se)]
+    if problems:
+        message = "This selection should not be trusted. " + " ".join(problems)
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return Selection(
+        method="enumerate" if weights.by_chain is None else "mcmc",
+        seed=seed,
+        problems=problems,
+        notes=[*full.design.notes, *correction.notes],
+        _family=family,
+        _weights=weights,
+        _draw_count=draws,
+    )
+
+
+def _family_for(model: Any) -> type[Family]:
+    if not isinstance(model, Linear | Logistic):
+        raise ModelError(
+            f"bl.select takes a bl.Linear or a bl.Logistic, not a {type(model).__name__}."
+        )
+    match model.prior:
+        case priors.Flat():
+            cause = "Flat slopes give no Bayes factor between subsets."
+        case priors.Laplace() | priors.PerTerm():
+            cause = f"{type(model.prior).__name__} would need a sampler run for every subset."
+        case priors.Conjugate(scale=scale) if np.asarray(scale).ndim == 2:
+            cause = "A prior with a matrix as its scale does not say what a subset's prior is."
+        case _ if isinstance(model, Logistic):
+            # Imported here because it loads scipy.optimize, which linear models do not need.
+            from bayeslearn.comparison.selection.logistic import LogisticFamily
+
+            return LogisticFamily
+        case priors.JZS() | priors.GPrior():
+            return ZellnerFamily
+        case _:
+            return LinearFamily
+    usable = "JZS, GPrior, Conjugate" if isinstance(model, Linear) else "UnitInformation"
+    raise ModelError(f"{cause} bl.select takes the priors {usable} and Normal.")
+
+
+def _weigh(family: Family, method: str, se: float, rng: np.random.Generator) -> Weights:
+    space = family.space
+    most = _MOST_ON_REQUEST if method == "enumerate" else family.most_enumerated
+    most = min(most, family.most_affordable)
+    subsets = None if method == "mcmc" else space.enumerate(most)
+    if subsets is not None:
+        return Weights.enumerated(subsets, family.log_evidence(subsets), space.log_prior(subsets))
+    if method == "enumerate":
+        raise ModelError(
+            f"There are {_too_many(space, most)} subsets to enumerate, and the limit here is "
+            f"{most:,}. Use method='mcmc', or fewer terms."
+        )
+    return Weights.visited(*search(space, family.log_evidence, se, rng))
+
+
+def _too_many(space: Space, most: int) -> str:
+    power = space.fewest_choices
+    return f"at least 2^{power}" if 2**power > most else f"more than {most:,}"
+
+
+def _problems(weights: Weights, terms: tuple[str, ...], se: float) -> list[str]:
+    problems = []
+    if (worst := weights.inclusion_se.max()) > 2 * se:
+        problems.append(
+            f"The inclusion probability of {terms[weights.inclusion_se.argmax()]!r} has a standard "
+            f"error of {worst:.2g}, against the {se:g} asked for."
+        )
+    if weights.by_chain is not None and (stuck := weights.r_hat > _WORST_R_HAT).any():
+        problems.append(
+            f"The chains disagree about {quoted(np.array(terms)[stuck])} (R-hat up to "
+            f"{weights.r_hat.max():.3g}). Pass a smaller se for a longer run, or force or remove "
+            "terms that stand in for one another."
+        )
+    return problems

@@ -1,0 +1,57 @@
+"""Counts, by the log link."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from bayeslearn.errors import DataError
+from bayeslearn.families.family import Family, Response
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LARGEST_MEAN = 1e18  # that NumPy draws from, and beyond which a count has no 64-bit integer
+
+
+class Poisson(Family):
+    name, link = "poisson", "log"
+    separation = "The predictors single out rows whose counts are all 0"
+
+    def response(self, column: "pd.Series") -> Response:
+        from bayeslearn.tables.coding import finite  # fitting a program loads no pandas
+
+        counts = finite(column)
+        if (stray := (counts < 0) | (counts != counts.round())).any():
+            raise DataError(
+                f"The response {column.name!r} must hold counts, but has {counts[stray][0]:g} in "
+                f"row {column.index[stray][0]}."
+            )
+        return Response(counts)
+
+    def distribution(self, eta: Any, sigma: Any) -> Any:
+        import jax.numpy as jnp
+        import numpyro.distributions as dist
+
+        return dist.Poisson(jnp.exp(eta))
+
+    @np.errstate(over="ignore")
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return np.exp(eta, out=eta)
+
+    def log_likelihood(self, y: np.ndarray, eta: np.ndarray, sigma: Any) -> np.ndarray:
+        return y * eta - special.gammaln(y + 1) - self.mean(eta)
+
+    def simulate(self, eta: np.ndarray, sigma: Any, rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson(np.minimum(self.mean(eta), _LARGEST_MEAN))
+
+    def score_and_weight(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = self.mean(eta)
+        return y - mean, mean
+
+    def is_separated(self, x: np.ndarray, y: np.ndarray, factor: np.ndarray) -> bool:
+        from bayeslearn.families.separation import separated  # SciPy's optimisers load slowly
+
+        # Such a direction lowers no row but those of zeros, so the others count on both sides.
+        rows = np.vstack([x, x[y > 0]])
+        return not y.all() and separated(rows, np.arange(len(rows)) >= len(x))

@@ -1,0 +1,80 @@
+"""A generalised linear model under a normal or Laplace prior, in NumPy: its mode and curvature."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from bayeslearn.conjugate.lasso import lasso
+from bayeslearn.conjugate.least_squares import LeastSquares
+from bayeslearn.errors import ModelError
+from bayeslearn.families.family import Family
+
+_MOST_STEPS = 1000
+_VALUES_PER_TILE = 2**16  # which stay in the cache
+_LEAST_WEIGHT = 1e-12  # of the largest, which keeps the information positive definite
+
+
+class Mode(NamedTuple):
+    """The coefficients at the mode, and a triangular root of the covariance there."""
+
+    position: np.ndarray
+    root: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedLikelihood:
+    """The linear predictor is u @ columns, and a priori `precision_root @ u - target` is N(0, I).
+
+    The columns should be nearly orthogonal, since their information matrix is formed.
+
+    Attributes:
+        columns: Shaped (coefficient, row).
+        precision_root: It has no row for a direction in which the prior is flat.
+        penalties: Each row's product with u has a Laplace prior of rate 1.
+    """
+
+    family: Family
+    columns: np.ndarray
+    y: np.ndarray
+    precision_root: np.ndarray
+    target: np.ndarray
+    penalties: np.ndarray | None = None
+
+    def log_density(self, u: np.ndarray) -> np.ndarray:
+        """At each row of `u`, without the prior's normalising constant."""
+        total = -np.sum((u @ self.precision_root.T - self.target) ** 2, axis=-1) / 2
+        if self.penalties is not None:
+            total -= np.abs(u @ self.penalties.T).sum(axis=-1)
+        width = _VALUES_PER_TILE // np.size(total)
+        for rows in (slice(first, first + width) for first in range(0, len(self.y), width)):
+            total += self.family.total_log_likelihood(self.y[rows], u @ self.columns[:, rows])
+        return total
+
+    def mode(self, *starts: np.ndarray) -> Mode:
+        """By Fisher scoring from the best of 0 and the `starts`, with steps halved until they gain.
+
+        Under Laplace priors each step solves a lasso (Lee, Sun and Saunders 2014).
+        """
+        candidates = np.array([np.zeros(len(self.columns)), *starts])
+        values = self.log_density(candidates)
+        u, value = candidates[np.nanargmax(values)], np.nanmax(values)
+        prior, precision = self.precision_root, self.precision_root.T @ self.precision_root
+        for _ in range(_MOST_STEPS):
+            score, weight = self.family.score_and_weight(self.y, u @ self.columns)
+            weight = np.maximum(weight, _LEAST_WEIGHT * weight.max())
+            information = (self.columns * weight) @ self.columns.T + precision
+            factor = np.linalg.cholesky(information, upper=True)
+            root = linalg.lapack.dtrtri(factor)[0]
+            whitened = (self.columns @ score + (self.target - prior @ u) @ prior) @ root
+            step = root @ whitened
+            if self.penalties is not None:
+                squares = LeastSquares(len(self.y), factor, factor @ u + whitened, 0.0)
+                step = lasso(squares, self.penalties, np.ones(len(self.penalties))) - u
+            if np.sum((factor @ step) ** 2) < 1e-12 * (1 + abs(value)):
+                return Mode(u + step, root)
+            while not (reached := self.log_density(u + step)) >= value - 1e-12 * abs(value):
+                step /= 2
+            u, value = u + step, reached
+        raise ModelError("The search for the maximum did not converge. Use a tighter prior.")

@@ -1,0 +1,71 @@
+"""A checked program with the settings of its fit, and the checks that every method's draws get."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayeslearn.evidence.chains import Chains
+from bayeslearn.evidence.coverage import mode_problems
+from bayeslearn.evidence.scouting import needs_scouts, resume, scout_problems
+from bayeslearn.inference.convergence import rounding_problems
+from bayeslearn.inference.memory import require_room_for_draws
+from bayeslearn.inference.settings import Settings
+from bayeslearn.models.labels import Labels
+from bayeslearn.optimize.search import search_problems, weighty
+from bayeslearn.posterior.samples import Samples
+from bayeslearn.program import description
+from bayeslearn.program.arguments import Program, bind_arguments
+from bayeslearn.program.target import Target, build_target
+from bayeslearn.program.tracing import trace
+from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import hamiltonian
+
+
+class Job(NamedTuple):
+    target: Target
+    settings: Settings
+
+    def samples(self, method: str, chains: Chains, problems: list[str], **fields: Any) -> Samples:
+        """For draws that have been checked already, or are exact."""
+        fields |= {"target": self.target, "seed": self.settings.seed}
+        return Samples(method=method, chains=chains, problems=problems, **fields)
+
+    def checked(
+        self, method: str, chains: Chains, problems: Sequence[str], **fields: Any
+    ) -> Samples:
+        return self.samples(method, chains, self.problems(chains, problems), **fields)
+
+    def problems(self, chains: Chains, own: Sequence[str]) -> list[str]:
+        """The faults that any method can have, and then its `own`."""
+        target = self.target
+        # Chains that move between the known modes would reach unknown ones too.
+        crossing = chains.run and len(weighty(chains.peaks)[0]) > 1
+        return [
+            *mode_problems(chains.peaks, chains.positions, target.owners),
+            *([] if crossing else search_problems(chains.peaks)),
+            *rounding_problems(target, chains.positions),
+            *own,
+        ] or self._scout(chains)
+
+    def _scout(self, chains: Chains) -> list[str]:
+        if self.target.concave or not needs_scouts(chains.peaks):
+            return []
+        rng, run = np.random.default_rng([self.settings.seed, 0, 1]), chains.run
+        with Workers() as workers:
+            if not isinstance(run, hamiltonian.Run):
+                run = resume(self.target, chains.positions, chains.peaks, 100, rng, workers)
+            return scout_problems(run, chains.positions, rng, workers)
+
+
+def prepare(program: Program, data: Any, settings: Settings) -> tuple[Job, Labels]:
+    """Check the program, its data and its labels. Nothing is compiled."""
+    arguments = bind_arguments(program, data, settings.missing)
+    device, traced = choose_device(settings.device), trace(program, arguments.values)
+    labelled = {name: traced.sites[name].value.size for name in traced.discrete}
+    require_room_for_draws(settings, traced.position.size, labelled)
+    target = build_target(program, arguments, device, traced)
+    labels = Labels({**description.dimensions(target.trace), **settings.dims}, settings.coords)
+    labels.check({name: site.value.shape for name, site in target.trace.sites.items()})
+    return Job(target, settings), labels

@@ -1,0 +1,119 @@
+"""What the rules of `auto` may ask about a program. Nothing is worked out before a rule asks."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bayeslearn.evidence.coverage import mode_problems
+from bayeslearn.inference import markov, structured
+from bayeslearn.inference.convergence import rounding_problems
+from bayeslearn.inference.job import Job
+from bayeslearn.optimize.modes import incomplete_problems
+from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.search import search_problems, weighty
+from bayeslearn.posterior.samples import Samples
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.discrete import Summed, sum_out
+from bayeslearn.program.structure.gaussian import find_blocks
+from bayeslearn.program.structure.integrable import Integrable, NotExact, integrable
+from bayeslearn.runtime.devices import is_accelerator
+from bayeslearn.runtime.threads import Workers
+from bayeslearn.samplers import hamiltonian
+from bayeslearn.samplers.options import NUTS, ChEES
+
+_MOST_EXACT_WORK = 3e10  # some seconds' worth, beyond which sampling is cheaper
+_QUADRATURE_NODES = (1, 600, 6000)  # roughly, over none, one and two scalars
+_FULL_LENGTH = 2000  # draws; a shorter run's problems may come from its length alone
+# On a CPU a batch of chains shares each trip to memory, but its own arrays must stay in the cache.
+_HEAVY_DENSITY, _NARROW = 4e5, 2**14
+
+
+@dataclass(eq=False)
+class Situation:
+    """`tried` holds the posteriors that have been found so far, all of which have problems."""
+
+    job: Job
+    rng: np.random.Generator
+    workers: Workers
+    tried: list[Samples] = field(default_factory=list)
+    why_not_exact: str = ""
+
+    @cached_property
+    def graph(self) -> Dependence:
+        return Dependence(self.job.target)
+
+    def affordable_integral(self) -> Integrable:
+        problem, (target, settings) = integrable(self.graph), self.job
+        nodes = _QUADRATURE_NODES[np.isin(target.owners, problem.scalars).sum()]
+        draws = settings.chains * settings.draws if problem.collapsed.rest else 0
+        if problem.work * (len(problem.cases) * nodes + draws) > _MOST_EXACT_WORK:
+            raise NotExact("it would cost far more than sampling")
+        return problem
+
+    @cached_property
+    def summed(self) -> Summed | None:
+        return sum_out(self.graph) if self.job.target.trace.discrete else None
+
+    @cached_property
+    def continuous(self) -> Job:
+        """The job with any discrete latents summed out."""
+        return structured.without_discrete(self.job, self.summed) if self.summed else self.job
+
+    @cached_property
+    def _search(self) -> tuple[hamiltonian.Start, list[Peak]]:
+        expected = ChEES() if self.many_chains_pay else NUTS()  # which compiles meanwhile
+        return markov.start_hamiltonian(self.continuous, expected, self.rng, self.workers)
+
+    @property
+    def peaks(self) -> list[Peak]:
+        return self._search[1]
+
+    def by_hamiltonian(self, options: NUTS | ChEES) -> Samples:
+        job = self.continuous
+        return markov.run_hamiltonian(job, options, *self._search, self.rng, self.workers)
+
+    @property
+    def one_mode(self) -> bool:
+        return len(weighty(self.peaks)[0]) < 2
+
+    @property
+    def modes_to_weigh(self) -> bool:
+        """Whether there are several, all known. Only a chain that crosses reaches unknown ones."""
+        return not (self.one_mode or search_problems(self.peaks) or incomplete_problems(self.peaks))
+
+    @property
+    def full_length(self) -> bool:
+        return self.job.settings.chains * self.job.settings.draws >= _FULL_LENGTH
+
+    @property
+    def many_chains_pay(self) -> bool:
+        """Every subchain must warm up, which a short run does not repay."""
+        target = self.continuous.target
+        roomy = target.density.work >= _HEAVY_DENSITY and target.density.width <= _NARROW
+        return self.full_length and (roomy or is_accelerator(target.device))
+
+    @property
+    def has_hierarchy(self) -> bool:
+        """Whether other latents set the prior of a Gaussian block, which can make a funnel."""
+        graph = self.graph
+        block = next(find_blocks(graph, graph.latents), ())
+        priors = (node for name in block for node in graph.latents[name].parameters.values())
+        return not graph.behind(*priors) <= set(block)
+
+    @property
+    def best(self) -> Samples:
+        return min(self.tried, key=lambda posterior: len(posterior.problems))
+
+
+def is_beyond_samplers(posterior: Samples) -> bool:
+    """Whether the cause lies in the density or in the search, which every sampler shares."""
+    own = posterior.continuous or posterior
+    positions, peaks, *_ = own.chains
+    return bool(incomplete_problems(peaks) or rounding_problems(own.target, positions))
+
+
+def covers(posterior: Samples, peaks: list[Peak]) -> bool:
+    """Whether its draws reach these modes, each in its proportion."""
+    own = posterior.continuous or posterior
+    return not mode_problems(peaks, own.chains.positions, own.target.owners)

@@ -1,0 +1,189 @@
+"""A user's NumPyro program with its data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayeslearn.errors import ModelError, quoted
+from bayeslearn.evidence.estimate import Unnormalised
+from bayeslearn.marginals import Drawn
+from bayeslearn.models.labels import Labels
+from bayeslearn.models.model import Criteria, Estimate, Model, Picks
+from bayeslearn.models.observations import Observed, weights_digest
+from bayeslearn.models.program_prediction import Averaging, prediction
+from bayeslearn.posterior.base import Sites
+from bayeslearn.posterior.blocks import Blocked
+from bayeslearn.posterior.evaluation import Evaluation
+from bayeslearn.posterior.prediction import Prediction
+from bayeslearn.posterior.samples import Samples
+from bayeslearn.program import description, measures
+from bayeslearn.program.agreement import trial_draws
+from bayeslearn.program.arguments import program_name
+from bayeslearn.program.new_rows import Predictor
+from bayeslearn.program.probing import undefined_priors
+from bayeslearn.program.rows import picked
+from bayeslearn.program.sites import included
+from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.discrete import row_labels, summed_rows
+from bayeslearn.program.target import Target
+
+_FEW_SCALARS = 500  # whose draws are computed sooner than an excerpt of them compiles
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ProgramModel(Model[Samples]):
+    """Its parameters are the program's latent and deterministic sites.
+
+    Attributes:
+        of_log_density: Whether `bl.sample` wrote the program around a user's log density.
+    """
+
+    target: Target
+    of_log_density: bool = False
+
+    @classmethod
+    def of(cls, target: Target, labels: Labels | None = None) -> "ProgramModel":
+        dropped = target.arguments.dropped_rows
+        return cls(
+            target=target,
+            name=program_name(target.program),
+            priors=description.priors(target.trace),
+            notes=[f"{len(dropped)} rows with missing values were dropped."] * bool(dropped),
+            observed=observed_sites(target),
+            dropped_rows=dropped,
+            unnormalised=unnormalised_parts(target),
+            labels=labels or Labels(),
+            angles=measures.angles(target),
+        )
+
+    def shapes(self, posterior: Samples) -> dict[str, tuple[int, ...]]:
+        return {site: node.shape for site, node in posterior.nodes.items()}
+
+    def excerpt(self, posterior: Samples, picks: Picks) -> dict[str, np.ndarray]:
+        nodes = posterior.nodes
+        if sum(node.size for node in nodes.values()) <= _FEW_SCALARS:
+            return super().excerpt(posterior, picks)
+        wanted = [picked(nodes[site], at) for site, at in picks.items()]
+        return dict(zip(picks, posterior.at_draws.whole(wanted), strict=True))
+
+    def optional_sites(self, posterior: Samples) -> list[str]:
+        return posterior.deterministic
+
+    def predict(
+        self, posterior: Samples, new: Any, site: str | None, from_prior: bool
+    ) -> Prediction:
+        if from_prior:
+            description.require_drawable(self.target.trace, "latent", "factor")
+        found = self._simulated(posterior, new, response := self._response(site), from_prior)
+        if not from_prior:
+            posterior.pointwise.require_separate_rows(response)
+        return found
+
+    def replicates(self, posterior: Samples) -> Sites:
+        drawn = {
+            name: self._simulated(posterior, None, name, False).draws for name in self.observed
+        }
+        return self._unmasked(drawn)
+
+    def _simulated(
+        self, posterior: Samples, new: Any, response: str, from_prior: bool
+    ) -> Prediction:
+        target, positions, shape = self.target, posterior.positions, posterior.shape
+        latents = target.latents(positions.reshape(-1, target.size))
+        target.require_unchanged()
+        posterior.pointwise.require_predictable(response)
+        predictor = Predictor(target, response, from_prior, trial_draws(latents))
+        run = predictor.at_fitted_rows() if new is None else predictor.at(new)
+        leading, over = positions.shape[:-1], Averaging(posterior.pool, posterior.resampled, shape)
+        if from_prior:
+            leading, over = shape, Averaging(Drawn, np.asarray, shape)
+        rng, size = posterior.rng("prediction"), (math.prod(leading), 2)
+        words = rng.integers(2**32, size=size, dtype=np.uint32)
+        values = [words, *(() if from_prior else jax.tree.leaves(latents))]
+        at = Evaluation(dict(zip(run.inputs, values, strict=True)), leading, target.device)
+        return prediction(run, at, over, posterior.nodes, response in self.angles)
+
+    def _response(self, site: str | None) -> str:
+        observed = self.target.trace.having("observed")
+        names = [each.name for each in observed]
+        # A conditioned parameter is an observed site too, but not one that anybody predicts.
+        likely = [each.name for each in observed if each.value.size > 1] or names
+        if site in names or (site is None and len(likely) == 1):
+            return site or likely[0]
+        raise ModelError(
+            f"The program observes {quoted(names) or 'nothing'}. Predicting needs one observed "
+            "site; with several, choose by site=."
+        )
+
+    def prior_draws(self, posterior: Samples) -> Sites:
+        drawn = posterior.prior_draws(self.observed)
+        return {**drawn, **self._unmasked({name: drawn[name] for name in self.observed})}
+
+    def _unmasked(self, by_site: Sites) -> Sites:
+        counted = {name: included(self.target.trace.sites[name]) for name in by_site}
+        return {n: x if counted[n].all() else x[:, :, counted[n]] for n, x in by_site.items()}
+
+    def likelihood_sites(
+        self, posterior: Samples, site: str | None
+    ) -> Mapping[str, np.ndarray | None]:
+        pointwise = posterior.pointwise
+        return {name: pointwise.repeats(name) for name in pointwise.sites(site)}
+
+    def log_likelihood(self, posterior: Samples, site: str) -> Blocked:
+        """Where each row has a label, that is summed out: a row left out takes its label along."""
+        target, at, terms = posterior.target, posterior.at_draws, posterior.pointwise.terms(site)
+        counted = included(target.trace.sites[site])
+        if target.trace.discrete and terms is target.trace.sites[site].pointwise:
+            graph = Dependence(target)
+            if labels := row_labels(graph, site):
+                inputs, terms = summed_rows(graph, labels, counted.shape)
+                frees = {node: graph.latents[name].free for name, node in inputs.items()}
+                given = {node: at.given[free] for node, free in frees.items() if free}
+                return replace(at, given=given).blocked(terms)
+        return at.among(terms, counted)
+
+    def constant_data(self) -> Sites:
+        responses = [seen.values for seen in self.observed.values()]
+        return {
+            name: value
+            for name, value in self.target.arguments.values.items()
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+            if name not in self.observed and not any(np.array_equal(value, y) for y in responses)
+        }
+
+    def maximum(self, posterior: Samples, at: Estimate) -> Sites:
+        return posterior.target.constrain(posterior.maximum(at))
+
+    def criteria(self, posterior: Samples, at: Estimate) -> Criteria:
+        observations = description.count_observations(self.target.trace)
+        # The criteria need a regular likelihood, wherever they are taken.
+        posterior.maximum("mle")
+        (value,) = self.target.density.map(posterior.maximum(at)[None]).log_likelihood
+        return Criteria.of(float(value), self.target.size, observations)
+
+
+def unnormalised_parts(target: Target) -> dict[str, Unnormalised]:
+    """The sites that leave the evidence with an unknown constant."""
+    sites = target.trace.sites
+    return {
+        name: Unnormalised(cause, form=description.form(sites[name]))
+        for name, cause in description.unnormalised(target.trace).items()
+    } | {name: Unnormalised(x[0], form=x[1]) for name, x in undefined_priors(target).items()}
+
+
+def observed_sites(target: Target) -> dict[str, Observed]:
+    sites, words = target.trace.sites, measures.measures(target)
+    return {
+        name: Observed(
+            values,
+            sites[name].discrete,
+            description.censoring(sites[name]),
+            words[name],
+            weights_digest(description.weights(sites[name])),
+        )
+        for name, values in description.observations(target.trace).items()
+    }

@@ -1,0 +1,258 @@
+"""The ready-made models. Each is a frozen description, which holds no data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayeslearn.errors import ModelError, require_count
+from bayeslearn.families import family_named
+from bayeslearn.models import priors
+from bayeslearn.models.priors import Prior, require_number
+
+_ON_COEFFICIENTS = (priors.Normal, priors.Laplace, priors.PerTerm)
+_CONJUGATE = (priors.JZS, priors.GPrior, priors.Conjugate, priors.Flat)
+_AVERAGED = (priors.JZS, priors.GPrior, priors.Conjugate, priors.Normal)
+
+
+class ReadyMade:
+    """What the ready-made models have in common."""
+
+    formula: str
+    prior: Prior
+    family: str = "gaussian"
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if not isinstance(self.formula, str):
+            raise ModelError(f"bl.{kind} takes a string, not a {type(self.formula).__name__}.")
+        if isinstance(self.prior, Mapping):
+            object.__setattr__(self, "prior", priors.PerTerm(dict(self.prior)))
+        if not isinstance(self.prior, self._priors):
+            options = ", ".join(f"{option.__name__}()" for option in self._priors)
+            raise ModelError(
+                f"The prior of bl.{kind} is one of {options} from bl.priors, not {self.prior!r}."
+            )
+
+    @property
+    def _priors(self) -> tuple[type, ...]:
+        """Those that the model takes."""
+        conjugate = family_named(self.family).conjugate
+        return (*(_CONJUGATE if conjugate else [priors.UnitInformation]), *_ON_COEFFICIENTS)
+
+    @property
+    def program(self) -> Callable[..., None]:
+        """The model as a plain NumPyro program. `arguments` gives what to call it with."""
+        # By name, since that module loads JAX, and reads the classes below.
+        return import_module("bayeslearn.models.program_arguments").program(self)
+
+    def arguments(self, data: Any, *, missing: str = "raise") -> dict[str, Any]:
+        """The keyword arguments of `program` for a table.
+
+        Args:
+            data, missing: As for `bl.fit`.
+
+        Example:
+            >>> model = bl.Linear("y ~ x")
+            >>> list(bl.fit(model.program, model.arguments(table), seed=0).draws)[-1]
+            'beta'
+        """
+        return import_module("bayeslearn.models.program_arguments").for_table(self, data, missing)
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}({self.formula!r})"
+
+
+@dataclass(frozen=True)
+class Normal(ReadyMade):
+    """One column, drawn from N(mu, sigma^2). Every one of its priors gives an exact fit.
+
+    Args:
+        formula: The column's name, or an expression such as "np.log(y)" or "after - before".
+        prior: `Flat` (the default), `Conjugate`, `Normal` or `CauchyEffect`, from `bl.priors`.
+        mean, variance: Giving one fixes it.
+
+    Example:
+        The Bayesian t-test (Rouder et al. 2009):
+
+        >>> effect = bl.fit(bl.Normal("y", prior=bl.priors.CauchyEffect()), table)
+        >>> null = bl.fit(bl.Normal("y", mean=0), table)
+        >>> bl.bayes_factor(effect, null).log > 0
+        True
+    """
+
+    formula: str
+    _: KW_ONLY
+    prior: Prior = field(default_factory=priors.Flat)
+    mean: float | None = None
+    variance: float | None = None
+    _priors = (priors.Flat, priors.Conjugate, priors.Normal, priors.CauchyEffect)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "~" in self.formula:
+            raise ModelError(
+                f"bl.Normal takes one column, not the formula {self.formula!r}. Use bl.Linear."
+            )
+        if self.variance is not None:
+            require_number("variance", self.variance, positive=True)
+        if self.mean is not None:
+            require_number("mean", self.mean)
+            if isinstance(self.prior, priors.CauchyEffect):
+                raise ModelError(
+                    "CauchyEffect is a prior on the mean, which is fixed here. The t-test's null "
+                    f"model is bl.Normal({self.formula!r}, mean={self.mean!r}), with no prior."
+                )
+
+    def __str__(self) -> str:
+        fixed = {"mean": self.mean, "variance": self.variance}
+        shown = "".join(f", {name}={value:g}" for name, value in fixed.items() if value is not None)
+        return f"Normal({self.formula!r}{shown})"
+
+
+@dataclass(frozen=True)
+class GLM(ReadyMade):
+    """A generalised linear model (Nelder and Wedderburn 1972), stated by a formula.
+
+    Args:
+        formula: The response and the terms, such as "visits ~ age + group".
+        family: "gaussian", "bernoulli" (by the logit link) or "poisson" (by the log link).
+        prior: One from `bl.priors`, or a dict with a NumPyro distribution for each term. By
+            default `JZS` for the gaussian family, and `UnitInformation` for the others. Both give
+            Bayes factors that do not change with the units of a column.
+
+    Example:
+        >>> fit = bl.fit(bl.GLM("y ~ x", family="poisson"), table, seed=0)
+        >>> fit.summary().index.tolist()
+        ['Intercept', 'x']
+    """
+
+    formula: str
+    family: str = "gaussian"
+    _: KW_ONLY
+    prior: Prior = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        family, prior = family_named(self.family), self.prior
+        if prior is None:
+            prior = priors.JZS() if family.conjugate else priors.UnitInformation()
+        if isinstance(prior, priors.UnitInformation):
+            scale, sd = prior.scale or family.slope_scale, prior.intercept_sd or family.intercept_sd
+            prior = replace(prior, scale=scale, intercept_sd=sd)
+        object.__setattr__(self, "prior", prior)
+        super().__post_init__()
+        if getattr(self.prior, "shape", 0) and not family.conjugate:
+            raise ModelError(f"{self} has no variance, so leave out shape and rate.")
+
+    def __str__(self) -> str:
+        family = f", family={self.family!r}" * (type(self) is GLM)
+        return f"{type(self).__name__}({self.formula!r}{family})"
+
+
+@dataclass(frozen=True)
+class Linear(GLM):
+    """A linear regression with normal errors, which is `GLM` with the gaussian family.
+
+    Args:
+        formula: The response and the terms, such as "y ~ x + group".
+        prior: `JZS` (the default), `GPrior`, `Conjugate`, `Normal` or `Flat`, from `bl.priors`,
+            all of which give an exact fit. Or `Laplace`, or a dict with a NumPyro distribution for
+            each term.
+
+    Example:
+        >>> bl.fit(bl.Linear("y ~ x"), table).summary().index.tolist()
+        ['Intercept', 'x', 'sigma']
+    """
+
+    family: str = field(default="gaussian", init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Logistic(GLM):
+    """A logistic regression, which is `GLM` with the bernoulli family.
+
+    Args:
+        formula: The terms, and a response with two values, such as 0 and 1 or "no" and "yes".
+        prior: `UnitInformation` (the default), `Normal` or `Laplace`, from `bl.priors`, or a dict
+            with a NumPyro distribution for each term.
+
+    Example:
+        >>> patients = {"age": [30, 40, 50, 60, 70], "ill": ["no", "yes", "no", "yes", "yes"]}
+        >>> bl.fit(bl.Logistic("ill ~ age"), patients, seed=0).notes
+        ["The model is for the probability that ill is 'yes'."]
+    """
+
+    family: str = field(default="bernoulli", init=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial(ReadyMade):
+    """A polynomial in one variable, with a prior on its degree.
+
+    The fit's evidence and predictions average over the degree. See `Fit.degrees`.
+
+    Args:
+        formula: The response and one numeric predictor, such as "y ~ x".
+        max_degree: The degree runs from 0 to this.
+        prior: On the coefficients of the raw powers. A lower degree takes the leading ones.
+        degree_prior: Weights for the degrees from 0 up, or by degree in a dict. Equal by default.
+        degree: Fixes the degree, in place of `max_degree` and `degree_prior`.
+
+    Example:
+        >>> fit = bl.fit(bl.Polynomial("y ~ x", max_degree=2), table)
+        >>> int(fit.degree_probabilities.idxmax())
+        1
+    """
+
+    formula: str
+    max_degree: int = 9
+    _: KW_ONLY
+    prior: Prior = field(default_factory=priors.JZS)
+    degree_prior: ArrayLike | Mapping[int, float] | None = None
+    degree: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("max_degree", self.max_degree, 0)
+        if self.degree is not None:
+            require_count("degree", self.degree, 0)
+            if self.degree_prior is not None:
+                raise ModelError("Give either a fixed degree or a degree_prior, not both.")
+            return
+        if not isinstance(self.prior, _AVERAGED):
+            raise ModelError(
+                "Weighing degrees needs an exact evidence for each, which the prior "
+                f"{type(self.prior).__name__} does not give. Fix the degree with degree=, or use "
+                "JZS, GPrior, Conjugate or Normal."
+            )
+        self.degree_weights()
+
+    def degree_weights(self) -> np.ndarray:
+        """The prior probability of each degree from 0 to `max_degree`."""
+        degrees = range(self.max_degree + 1)
+        given: Any = np.ones(len(degrees)) if self.degree_prior is None else self.degree_prior
+        # A pandas Series goes by its index, as `fit.degree_probabilities` does.
+        if hasattr(given, "keys") and set(given.keys()) <= set(degrees):
+            given = [given.get(degree, 0.0) for degree in degrees]
+        is_flat = (
+            not hasattr(given, "keys") and np.iterable(given) and not any(map(np.iterable, given))
+        )
+        weights = np.asarray(given if is_flat else None)
+        if weights.shape != (len(degrees),) or weights.dtype.kind not in "biuf":
+            raise ModelError(
+                f"degree_prior needs a weight for each degree from 0 to {self.max_degree}, "
+                f"as a list or a dict, not {self.degree_prior!r}."
+            )
+        if (weights < 0).any() or not 0 < weights.sum() < np.inf:
+            raise ModelError(
+                "The weights in degree_prior must be finite, none negative and not all 0, "
+                f"not {self.degree_prior!r}."
+            )
+        return weights / weights.sum()
+
+    def __str__(self) -> str:
+        size = f"max_degree={self.max_degree}" if self.degree is None else f"degree={self.degree}"
+        return f"Polynomial({self.formula!r}, {size})"

@@ -1,0 +1,108 @@
+"""What a fit expects at new rows."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from bayeslearn.errors import FitWarning, ModelError
+from bayeslearn.marginals import (
+    Circular,
+    Drawn,
+    Interval,
+    IntervalKind,
+    Marginals,
+    Withheld,
+    nearest_turn,
+)
+from bayeslearn.posterior.blocks import Blocked
+from bayeslearn.runtime.pickling import Portable
+
+FAILED_DRAWS = (
+    "Some predictive draws are not finite or lie outside the distribution's support, as happens "
+    "where its parameters are invalid or it is truncated far out in a tail."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Portable):
+    """The predictive distribution of the response, averaged over the posterior.
+
+    Attributes:
+        expected: The distribution of the expected response at each row.
+        simulate: Makes `draws`, on first use.
+        observation: The distribution of a new observation, where it is known without `draws`.
+        simulated: That of `draws`, worked out a block of rows at a time.
+        deterministic: A program's deterministic sites, recomputed for these rows.
+        circular: Whether the response is an angle.
+    """
+
+    expected: Marginals
+    simulate: Callable[[], np.ndarray]
+    observation: Marginals | None = None
+    simulated: Marginals | None = None
+    deterministic: Mapping[str, np.ndarray] = field(default_factory=dict)
+    circular: bool = False
+
+    @classmethod
+    def of(
+        cls, expected: Marginals, draws: Blocked, circular: bool = False, **others: Any
+    ) -> "Prediction":
+        """With `draws` that are built whole only if somebody asks for them."""
+        way_out = "Use .mean and .interval(), which work a block at a time, or predict fewer rows."
+        pool = partial(_pooled, circular=circular)
+        return cls(
+            expected,
+            lambda: draws.whole("The predictive draws", way_out),
+            simulated=draws.marginals(pool) if draws.length < draws.rows else None,
+            circular=circular,
+            **others,
+        )
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """The expected response, one per row."""
+        return self.expected.mean
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """New observations, shaped (chain, draw, row)."""
+        draws = self.simulate()
+        if np.isnan(draws).any():
+            warnings.warn(f"{FAILED_DRAWS} They are NaN.", FitWarning, stacklevel=3)
+        return draws
+
+    def interval(
+        self,
+        prob: float = 0.95,
+        *,
+        of: Literal["observation", "mean"] = "observation",
+        kind: IntervalKind = "eti",
+    ) -> Interval:
+        """`(lower, upper)` at each row, for a new observation or for the expected response."""
+        if of not in ("observation", "mean"):
+            raise ModelError(f"of is 'observation' or 'mean', not {of!r}.")
+        if of == "mean":
+            return self.expected.interval(prob, kind)
+        law = self.observation or self.simulated or _pooled(self.draws, self.circular)
+        interval = law.interval(prob, kind)
+        if not self.circular:
+            return interval
+        # Near the end of the turn, the draws' own mean may have fallen on its other side.
+        shift = nearest_turn(centre := law.mean, self.mean) - centre
+        return Interval(interval.lower + shift, interval.upper + shift)
+
+    def __repr__(self) -> str:
+        try:
+            return f"Prediction(mean={np.array2string(self.mean, precision=4, threshold=8)})"
+        except ModelError:
+            return "Prediction(without a mean)"
+
+
+def _pooled(draws: np.ndarray, circular: bool) -> Marginals:
+    if np.isnan(draws).any():
+        return Withheld(FAILED_DRAWS)
+    return Circular(draws, -np.pi) if circular else Drawn(draws)

@@ -1,0 +1,73 @@
+"""What a comparison needs from one fit. A DataTree carries it in one JSON attribute."""
+
+import json
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from bayeslearn.errors import ModelError
+from bayeslearn.evidence.estimate import Evidence, Unnormalised
+from bayeslearn.models.model import Model
+from bayeslearn.models.observations import Fingerprint
+from bayeslearn.posterior.base import Posterior
+
+_ATTRIBUTE = "bayeslearn_standing"
+
+
+class ComparisonRecord(NamedTuple):
+    """`evidence` takes unknown constants as 1. `no_bic` says why `bic` and `aic` are NaN."""
+
+    fingerprint: Fingerprint
+    unnormalised: Mapping[str, Unnormalised]
+    evidence: Evidence
+    bic: float
+    aic: float
+    no_bic: str
+
+
+def of(model: Model[Any], posterior: Posterior, se: float) -> ComparisonRecord:
+    try:
+        evidence = model.evidence(posterior, se)
+    except ModelError as refusal:
+        evidence = Evidence(math.nan, math.nan, "none", (str(refusal),))
+    try:
+        (bic, aic), no_bic = model.criteria(posterior, "mle"), ""
+    except ModelError as refusal:
+        bic, aic, no_bic = math.nan, math.nan, str(refusal)
+    return ComparisonRecord(model.fingerprint, model.unnormalised, evidence, bic, aic, no_bic)
+
+
+def to_attrs(record: ComparisonRecord) -> dict[str, str]:
+    fields = record._asdict() | {
+        "fingerprint": record.fingerprint._asdict(),
+        "evidence": asdict(record.evidence),
+    }
+    return {_ATTRIBUTE: json.dumps(fields)}
+
+
+def from_attrs(attrs: Mapping[Any, Any]) -> ComparisonRecord | None:
+    """None if the attributes are not those of one of our DataTrees."""
+    if _ATTRIBUTE not in attrs:
+        return None
+    record = json.loads(attrs[_ATTRIBUTE])
+    evidence = record["evidence"]
+    return ComparisonRecord(
+        Fingerprint(**record["fingerprint"]),
+        {site: Unnormalised(*part) for site, part in record["unnormalised"].items()},
+        Evidence(**evidence | {"problems": tuple(evidence["problems"])}),
+        record["bic"],
+        record["aic"],
+        record["no_bic"],
+    )
+
+
+def require_normalised(parts: Mapping[str, Unnormalised], shared: Collection[str]) -> None:
+    """Refuse any unknown constant that is neither conventional nor named as shared."""
+    for site, part in parts.items():
+        if not part.conventional and site not in shared:
+            raise ModelError(
+                f"Site {site!r} {part.cause}, so the evidence is known only up to a constant. "
+                "Use a proper, normalised distribution there. If every model being compared has "
+                f"that same site with the same meaning, pass shared=[{site!r}]."
+            )

@@ -1,1 +1,0 @@
-"""One fit: its summary, evidence, predictions and ArviZ export."""

@@ -1,0 +1,1 @@
+"""Save a fit to one netCDF file, and open it again. docs/saving.md gives the format."""

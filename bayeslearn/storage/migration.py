@@ -1,0 +1,45 @@
+"""The record of an earlier format as one of today's."""
+
+from typing import Any
+
+type Record = dict[str, Any]
+
+_OF_SAMPLES = ("latents", "unconstrained", "weighted", "probes")
+
+
+def upgraded(stored: Record, number: int) -> Record:
+    return _from_format_1(stored) if number == 1 else stored
+
+
+def _from_format_1(old: Record) -> Record:
+    """There a ready-made model's sampled fit held the whole record of its program's, as `run`."""
+    new: Record = old | {"angles": {}, "samples": None, "program": None, "ready_made": None}
+    # With these unknown, they are read from the program if it is given, and else not compared.
+    unknown = {"measure": None, "weights": None}
+    new["observed"] = {site: seen | unknown for site, seen in old["observed"].items()}
+    own = old.get("ready_made")
+    if run := own["run"] if own else old:
+        new["samples"] = {"draws": run["draws"]} | {x: run["program"][x] for x in _OF_SAMPLES}
+    if not own:
+        program = {name: x for name, x in old["program"].items() if name not in _OF_SAMPLES}
+        return new | {"program": _renamed_arguments(program, old["name"])}
+    closed = [old, *own["degrees"]] if own["degrees"] or not run else []
+    kept = {name: own[name] for name in ("model", "table", "unused")}
+    new["ready_made"] = kept | {"closed_form": [_closed_form(each) for each in closed]}
+    if run and old["exact_log_evidence"] is not None and not own["degrees"]:
+        new["summary"] = run["summary"]
+    return new
+
+
+def _closed_form(old: Record) -> Record:
+    saved = old.get("ready_made", old)["coefficients"]
+    degree = {name: x for name, x in old["draws"].items() if name == "degree"}
+    return degree | {"theta": saved["working"], "beta": saved["beta"], "sigma": saved["sigma"]}
+
+
+def _renamed_arguments(program: Record, name: str) -> Record:
+    """The program of `bl.Normal` called its prior a family."""
+    given = program.get("arguments", {})
+    if name != "normal" or given.keys() < {"n", "family", "mean", "variance", "y"}:
+        return program
+    return program | {"arguments": {"prior" if x == "family" else x: given[x] for x in given}}
