@@ -193,7 +193,7 @@ def test_sampled_ready_made_models_are_the_same(executor):
 
 
 @pytest.mark.slow
-def test_a_long_deterministic_site_stays_behind(executor):
+def test_a_long_deterministic_site_is_sent_unbuilt(executor):
     def program(x, y=None, scale=1.0):
         mean = deterministic("mean", sample("slope", dist.Normal(0, scale)) * x)
         sample("y", dist.Normal(mean), obs=y)

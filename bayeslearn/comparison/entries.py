@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 from bayeslearn.comparison.common_rows import common_rows
 from bayeslearn.comparison.stacking import Loo, pointwise_loo
@@ -13,11 +11,10 @@ from bayeslearn.errors import DataError, ModelError
 from bayeslearn.inference.entry import fit
 from bayeslearn.models.descriptions import ReadyMade
 from bayeslearn.results import standing
-from bayeslearn.results.blocked import in_blocks
 from bayeslearn.results.fit import Fit
 from bayeslearn.results.scalars import sampled_part
 from bayeslearn.results.standing import Standing
-from bayeslearn.runtime.executors import each, shares_memory
+from bayeslearn.runtime.executors import each
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +23,7 @@ class Entry:
 
     Attributes:
         loo: Its pointwise LOO, if that was asked for.
-        given: The fit, its DataTree, or its `Saved` file.
+        given: The fit, or its DataTree.
     """
 
     standing: Standing
@@ -34,32 +31,6 @@ class Entry:
     given: Any
     model: str = ""
     priors: str = ""
-
-
-class Saved(NamedTuple):
-    """A sampled fit holds compiled code, so it leaves a worker as its file."""
-
-    file: bytes
-    model: Any = None
-    data: Any = None
-
-    @classmethod
-    def of(cls, found: Fit) -> "Saved":
-        if (run := sampled_part(found)) is found:  # long sites would dwarf all the rest
-            sites, latents = in_blocks(run.draws), run.target.trace.layout
-            long = [site for site in sites if sites[site].long and site not in latents]
-            found = run.without(*long) if long else run
-        with TemporaryDirectory() as folder:
-            found.save(path := Path(folder, "fit.nc"))
-            return cls(path.read_bytes())
-
-    def load(self) -> Fit:
-        from bayeslearn.inference.loading import load
-
-        with TemporaryDirectory() as folder:
-            (path := Path(folder, "fit.nc")).write_bytes(self.file)
-            data = None if isinstance(self.model, ReadyMade) else self.data
-            return load(path, self.model, data=data)
 
 
 def entry_of(name: str, given: Any, se: float, loo: bool) -> Entry:
@@ -100,7 +71,6 @@ def fitted_entries(
     executor: Executor | None,
 ) -> dict[str, Entry]:
     """Fit each model, and work out its evidence and criteria in the same place."""
-    here = shares_memory(executor)
     unused = {name: _only_for_rivals(model, models, data) for name, model in models.items()}
 
     dropped: tuple[int, ...] = ()
@@ -120,16 +90,9 @@ def fitted_entries(
             raise type(refusal)(f"{name!r} cannot be fitted. {refusal}{counting}") from None
         if dropped:
             found = replace(found, dropped_rows=dropped, notes=[note, *found.notes])
-        entry = entry_of(name, found, se, loo)
-        return entry if here or not sampled_part(found) else replace(entry, given=Saved.of(found))
+        return entry_of(name, found, se, loo)
 
-    entries = dict(zip(models, each(task, models.items(), executor), strict=True))
-    for name, entry in entries.items():
-        if isinstance(entry.given, Saved):
-            entries[name] = replace(
-                entry, given=Saved(entry.given.file, models[name], own_data(name))
-            )
-    return entries
+    return dict(zip(models, each(task, models.items(), executor), strict=True))
 
 
 def _only_for_rivals(model: Any, models: Mapping[str, Any], data: Any) -> set[str]:

@@ -13,7 +13,7 @@ from scipy import special
 
 from bayeslearn.comparison import verdicts
 from bayeslearn.comparison.averaging import averaged
-from bayeslearn.comparison.entries import Entry, Saved, entry_of, fitted_entries, in_turn, is_model
+from bayeslearn.comparison.entries import Entry, entry_of, fitted_entries, in_turn, is_model
 from bayeslearn.comparison.rules import admit
 from bayeslearn.comparison.stacking import loo_table
 from bayeslearn.errors import (
@@ -64,8 +64,7 @@ class Comparison(Shown):
     @cached_property
     def fits(self) -> dict[str, Any]:
         """The fits, or their DataTrees, by name."""
-        given = {name: entry.given for name, entry in self._entries.items()}
-        return {name: x.load() if isinstance(x, Saved) else x for name, x in given.items()}
+        return {name: entry.given for name, entry in self._entries.items()}
 
     def predict(
         self,

@@ -33,6 +33,7 @@ from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.target import Target, build_target
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.forks import require_jax
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import smc
@@ -66,6 +67,7 @@ class Estimator:
     trusted: bool = True
 
     def by(self, method: str) -> Evidence:
+        require_jax()  # here, since "auto" would pass over a refusal from any one method
         if method == "exact":
             raise no_exact_evidence()
         if method not in ("auto", "bridge"):

@@ -15,6 +15,7 @@ from bayeslearn.program.function import Code, Data, Function
 from bayeslearn.program.graph import capture
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import choose_device
+from bayeslearn.runtime.forks import require_jax
 
 _VALUES_PER_CALL = 2**22
 _SERIAL_WORK = 2**18  # below this, handing work to other cores costs more than it saves
@@ -82,6 +83,7 @@ def _pure_trace(
     has_drawn = watch_generators(function)
     if last is None and not _uses_jax(function, examples):
         return None
+    require_jax()
     try:
         traced = _trace(function, examples)
     except jax.errors.UnexpectedTracerError as error:

@@ -19,6 +19,7 @@ from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program import graph
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.distributions import Imputed, stabilised
+from bayeslearn.runtime.forks import require_jax
 
 type Message = dict[str, Any]
 type Choose = Callable[[Message, Callable[[Any], Any]], Any]
@@ -37,6 +38,7 @@ def capture(
     function: Callable[..., Any], *examples: Any, reread: bool = False
 ) -> tuple[list[graph.Node], Any]:
     """`graph.capture` for a function that calls `run`."""
+    require_jax()
     # Validation is what makes a density zero outside a support that depends on a parameter.
     with _LOCK, jax.enable_x64(True), numpyro.validation_enabled():
         try:

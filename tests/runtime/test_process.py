@@ -98,10 +98,11 @@ def test_a_fork_after_jax_has_started_refuses_what_needs_jax():
         forked("montecarlo.minimize(lambda x: jnp.sum(x**2), [(-1, 1)], seed=1)")
         forked("montecarlo.minimize(lambda x: np.sum(x**2), [(-1, 1)], seed=1)")
         forked("bl.fit(bl.Linear('y ~ x'), {'x': Y, 'y': Y**2}).predict().interval()")
-        fit.draws
+        fit.draws, fit.evidence()
+        forked("fit.evidence(se=0.001)")
         forked("fit.summary()")
     """
-    expected = ["ran", *["refused"] * 6, *["ran"] * 3]
+    expected = ["ran", *["refused"] * 6, "ran", "ran", "refused", "ran"]
     assert run(FORKED + script).split() == expected
 
 
