@@ -19,7 +19,7 @@ from bayeslearn.errors import (
     require_count,
     suggestion,
 )
-from bayeslearn.inference import fit
+from bayeslearn.inference.fit import fit
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.labels import Labels
 from bayeslearn.models.ready_made import ReadyMade
@@ -72,8 +72,17 @@ def calibrate(
         progress: Whether to show a bar. None shows one in terminals and notebooks.
         executor: A `concurrent.futures` executor to run the fits on.
 
+    Returns:
+        A `Calibration`, with the rank of each true value among the draws (Talts et al. 2018).
+
     Raises:
         ModelError, DataError: If the prior cannot be drawn from, or most fits are refused.
+
+    Example:
+        >>> def program(y):
+        ...     numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal())), obs=y)
+        >>> bl.calibrate(program, {"y": np.zeros(5)}, simulations=20, seed=0).ranks.shape
+        (20, 2)
     """
     seed = choose_seed(seed)
     require_count("simulations", simulations, _FEWEST_SIMULATIONS)
@@ -144,7 +153,7 @@ def _simulate(joint: Joint, names: list[str], count: int, rng: np.random.Generat
 
 
 def _fit(program: Program, data: Mapping[str, Any], seed: int, **options: Any) -> Any:
-    return fit.fit(program, data, seed=seed, progress=False, **options)
+    return fit(program, data, seed=seed, progress=False, **options)
 
 
 def _trial(
@@ -153,10 +162,10 @@ def _trial(
     """The true values beside the draws, and the fit's problems. Or else why it was refused."""
     truth, seen, seed = case
     try:
-        fit = fitter(*observing(model, arguments, seen), seed)
+        found = fitter(*observing(model, arguments, seen), seed)
     except (ModelError, DataError) as refusal:
         return refusal
-    return _beside(truth, getattr(fit, "draws", fit)), getattr(fit, "problems", [])
+    return _beside(truth, getattr(found, "draws", found)), getattr(found, "problems", [])
 
 
 def _responses(joint: Joint, arguments: Arguments, named: Collection[str] | None) -> list[str]:

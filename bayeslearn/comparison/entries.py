@@ -3,21 +3,18 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 from bayeslearn.comparison.common_rows import common_rows
+from bayeslearn.comparison.refits import samples_of
 from bayeslearn.comparison.stacking import Loo, pointwise_loo
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.inference.fit import fit
 from bayeslearn.inference.result import Fit
 from bayeslearn.models.ready_made import ReadyMade
-from bayeslearn.posterior.blocks import in_blocks
 from bayeslearn.reports import comparison_record
-from bayeslearn.reports.comparison_record import Standing
-from bayeslearn.results.scalars import sampled_part
-from bayeslearn.runtime.executors import each, shares_memory
+from bayeslearn.reports.comparison_record import ComparisonRecord
+from bayeslearn.runtime.executors import each
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,40 +23,14 @@ class Entry:
 
     Attributes:
         loo: Its pointwise LOO, if that was asked for.
-        given: The fit, its DataTree, or its `Saved` file.
+        given: The fit, or its DataTree.
     """
 
-    standing: Standing
+    record: ComparisonRecord
     loo: Loo | None
     given: Any
     model: str = ""
     priors: str = ""
-
-
-class Saved(NamedTuple):
-    """A sampled fit holds compiled code, so it leaves a worker as its file."""
-
-    file: bytes
-    model: Any = None
-    data: Any = None
-
-    @classmethod
-    def of(cls, found: Fit) -> "Saved":
-        if (run := sampled_part(found)) is found:  # long sites would dwarf all the rest
-            sites, latents = in_blocks(run.draws), run.target.trace.layout
-            long = [site for site in sites if sites[site].long and site not in latents]
-            found = run.without(*long) if long else run
-        with TemporaryDirectory() as folder:
-            found.save(path := Path(folder, "fit.nc"))
-            return cls(path.read_bytes())
-
-    def load(self) -> Fit:
-        from bayeslearn.inference.load import load
-
-        with TemporaryDirectory() as folder:
-            (path := Path(folder, "fit.nc")).write_bytes(self.file)
-            data = None if isinstance(self.model, ReadyMade) else self.data
-            return load(path, self.model, data=data)
 
 
 def entry_of(name: str, given: Any, se: float, loo: bool) -> Entry:
@@ -70,7 +41,7 @@ def entry_of(name: str, given: Any, se: float, loo: bool) -> Entry:
         assert carried is not None
         return Entry(carried, pointwise, given)
     return Entry(
-        comparison_record.of_fit(given, se),
+        comparison_record.of(given.model, given.posterior, se),
         pointwise,
         given,
         f"{given.name}, by method {given.method!r}",
@@ -84,7 +55,7 @@ def is_model(given: Any) -> bool:
 
 def in_turn(given: Any) -> bool:
     """Whether it is a fit on a GPU or a mesh, which takes its calls from one thread."""
-    if not isinstance(given, Fit) or not (part := sampled_part(given)):
+    if not isinstance(given, Fit) or not (part := samples_of(given)):
         return False
     from bayeslearn.runtime.devices import in_lockstep  # exact fits load no JAX
 
@@ -100,7 +71,6 @@ def fitted_entries(
     executor: Executor | None,
 ) -> dict[str, Entry]:
     """Fit each model, and work out its evidence and criteria in the same place."""
-    here = shares_memory(executor)
     unused = {name: _only_for_rivals(model, models, data) for name, model in models.items()}
 
     dropped: tuple[int, ...] = ()
@@ -119,17 +89,11 @@ def fitted_entries(
             counting = " Rows are counted without those dropped." * bool(dropped)
             raise type(refusal)(f"{name!r} cannot be fitted. {refusal}{counting}") from None
         if dropped:
-            found = replace(found, dropped_rows=dropped, notes=[note, *found.notes])
-        entry = entry_of(name, found, se, loo)
-        return entry if here or not sampled_part(found) else replace(entry, given=Saved.of(found))
+            noted = replace(found.model, dropped_rows=dropped, notes=[note, *found.model.notes])
+            found = Fit(noted, found.posterior)
+        return entry_of(name, found, se, loo)
 
-    entries = dict(zip(models, each(task, models.items(), executor), strict=True))
-    for name, entry in entries.items():
-        if isinstance(entry.given, Saved):
-            entries[name] = replace(
-                entry, given=Saved(entry.given.file, models[name], own_data(name))
-            )
-    return entries
+    return dict(zip(models, each(task, models.items(), executor), strict=True))
 
 
 def _only_for_rivals(model: Any, models: Mapping[str, Any], data: Any) -> set[str]:

@@ -9,22 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from bayeslearn.comparison.refits import exact_evidence
+from bayeslearn.comparison.refits import as_program, exact_evidence, samples_of
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.inference.result import Fit
-from bayeslearn.models import prior_summary, priors
+from bayeslearn.models import prior_summary, priors, variants
 from bayeslearn.models.regression import Regression
-from bayeslearn.results.regression_fit import RegressionFit
-from bayeslearn.results.scalars import sampled_part
+from bayeslearn.models.regression_model import RegressionModel
 
 _SCALES = ("scale", "sd", "g")
 _OF_THE_COEFFICIENTS = (*_SCALES, "mean", "null")
 
 
 @dataclass(frozen=True, eq=False)
-class Dial(ABC):
-    """`fitted` is the setting's value in the fit. A dial holds no fit, so it can be pickled."""
+class Hyperparameter(ABC):
+    """`fitted` is the setting's value in the fit."""
 
     name: str
     fitted: np.ndarray
@@ -44,7 +43,7 @@ class Dial(ABC):
         """At settings that lie along a line, in order."""
         from bayeslearn.comparison.reweighting import Path, evidence_path  # which load JAX
 
-        run = sampled_part(fit)
+        run = as_program(fit)
         assert run is not None
         start = int(np.argmin([np.abs(setting - self.fitted).sum() for setting in settings]))
         path = Path(lambda at: self.arguments(settings[at]), len(settings), start)
@@ -52,7 +51,7 @@ class Dial(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class _Argument(Dial):
+class _Argument(Hyperparameter):
     values: dict[str, Any]
 
     def arguments(self, setting: np.ndarray) -> dict[str, Any]:
@@ -64,38 +63,38 @@ class _Argument(Dial):
 
 
 @dataclass(frozen=True, eq=False)
-class _PriorSetting(Dial):
-    problem: Regression
+class _PriorSetting(Hyperparameter):
+    regression: Regression
 
     @cached_property
     def cheap(self) -> bool:
-        return exact_evidence(self.problem) is not None
+        return exact_evidence(self.regression) is not None
 
     def arguments(self, setting: np.ndarray) -> dict[str, Any]:
         from bayeslearn.models import program_arguments
 
-        return program_arguments.arguments(self._problem(setting))
+        return program_arguments.arguments(self._at(setting))
 
     def evidences(
         self, fit: Fit, settings: Sequence[np.ndarray], se: float, executor: Executor | None
     ) -> list[Evidence]:
-        exact = [found for setting in settings if (found := exact_evidence(self._problem(setting)))]
+        exact = [found for setting in settings if (found := exact_evidence(self._at(setting)))]
         return exact or super().evidences(fit, settings, se, executor)
 
-    def _problem(self, setting: np.ndarray) -> Regression:
-        model: Any = self.problem.model
-        prior = replace(model.prior, **{self.name: _plain(setting)})
-        problem = replace(self.problem, model=replace(model, prior=prior))
-        if prior_summary.unnormalised(problem) != prior_summary.unnormalised(self.problem):
+    def _at(self, setting: np.ndarray) -> Regression:
+        prior: Any = self.regression.model.prior
+        prior = replace(prior, **{self.name: _plain(setting)})
+        regression = variants.with_prior(self.regression, prior)
+        if prior_summary.unnormalised(regression) != prior_summary.unnormalised(self.regression):
             raise ModelError(f"Setting {self.name!r} to {setting} changes what is improper.")
-        return problem
+        return regression
 
 
-def dial_of(fit: Fit, name: str | None) -> Dial | str:
-    """The dial of this name, or the end of a sentence on why the fit has none."""
-    if isinstance(fit, RegressionFit):
-        return _of_ready_made(fit, name)
-    if (run := sampled_part(fit)) is None:
+def hyperparameter_of(fit: Fit, name: str | None) -> Hyperparameter | str:
+    """The hyperparameter of this name, or the end of a sentence on why the fit has none."""
+    if isinstance(fit.model, RegressionModel):
+        return _of_ready_made(fit.model.regression, name)
+    if (run := samples_of(fit)) is None:
         return "the fit has no model."
     from bayeslearn.program.arguments import parameters
 
@@ -107,20 +106,20 @@ def dial_of(fit: Fit, name: str | None) -> Dial | str:
     return _Argument(str(name), np.asarray(given[name]), run.target.arguments.values)
 
 
-def _of_ready_made(fit: RegressionFit, name: str | None) -> Dial | str:
-    problem, prior = fit.problem, fit.model.prior
+def _of_ready_made(regression: Regression, name: str | None) -> Hyperparameter | str:
+    prior = regression.model.prior
     known = [f.name for f in fields(prior) if f.name not in ("learned_on", "distributions")]
-    if len(problem.columns) == problem.default_intercept:
+    if len(regression.columns) == regression.default_intercept:
         known = [setting for setting in known if setting not in _OF_THE_COEFFICIENTS]
     name = name or next((scale for scale in _SCALES if scale in known), None)
     if name not in known:
         return f"the settings of the prior {type(prior).__name__} are: {quoted(known) or 'none'}."
     value = getattr(prior, name)
     if hasattr(value, "keys"):
-        skip = isinstance(prior, priors.Laplace) and problem.default_intercept
-        value = problem.per_coefficient(name, value, skip)
+        skip = isinstance(prior, priors.Laplace) and regression.default_intercept
+        value = regression.per_coefficient(name, value, skip)
     return _PriorSetting(
-        name, np.asarray(problem.squares.rows if value is None else value), problem
+        name, np.asarray(regression.squares.rows if value is None else value), regression
     )
 
 

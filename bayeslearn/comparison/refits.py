@@ -2,29 +2,40 @@
 
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models import exact
-from bayeslearn.models.ready_made import Polynomial
 from bayeslearn.models.regression import Regression
-from bayeslearn.results.scalars import sampled_part
 
 if TYPE_CHECKING:
-    from bayeslearn.results.program_fit import ProgramFit
+    from bayeslearn.posterior.samples import Samples
+
+
+def samples_of(fit: Fit) -> "Samples | None":
+    """Its posterior, if that is a program's and the program is at hand."""
+    return cast("Samples", fit.posterior) if fit.posterior.of_program else None
+
+
+def as_program(fit: Fit) -> Fit | None:
+    """The fit itself or, for a ready-made model that was sampled, that of its program."""
+    if (samples := samples_of(fit)) is None:
+        return None
+    from bayeslearn.models.program_model import ProgramModel  # exact fits load no JAX
+
+    return Fit(ProgramModel.of(samples.target), samples) if fit.model.ready_made else fit
 
 
 def evidence_of(fit: Fit, se: float) -> Evidence:
     """With every unknown constant taken as 1. The caller sees to it that they cancel."""
-    return fit.evidence(se=se, shared=list(fit.unnormalised))
+    return fit.model.evidence(fit.posterior, se)
 
 
-def refit(like: Fit, program: Any, arguments: Mapping[str, Any], purpose: str) -> "ProgramFit":
+def refit(like: Fit, program: Any, arguments: Mapping[str, Any], purpose: str) -> Fit:
     """Its problems raise no warning, and show in its evidence."""
     from bayeslearn.inference.programs import fit_program  # exact fits load no JAX
 
@@ -36,7 +47,7 @@ def refit_settings(like: Fit, purpose: str) -> Settings:
     from bayeslearn.runtime.devices import home  # exact fits load no JAX
 
     seed = int(np.random.default_rng([like.seed, zlib.crc32(purpose.encode())]).integers(2**32))
-    device = home(part.target.device) if (part := sampled_part(like)) else None
+    device = home(part.target.device) if (part := samples_of(like)) else None
     return Settings(seed=seed, progress=False, device=device, missing="keep")
 
 
@@ -52,15 +63,7 @@ def program_evidence(
     return Evidence(log, 0.0, "exact")
 
 
-def exact_evidence(problem: Regression) -> Evidence | None:
+def exact_evidence(regression: Regression) -> Evidence | None:
     """That of a ready-made model. None if it has no exact path."""
-    model = problem.model
-    weights, parts = np.ones(1), [problem]
-    if isinstance(model, Polynomial) and model.degree is None:
-        (degrees,) = model.degree_weights().nonzero()
-        weights, parts = (
-            model.degree_weights()[degrees],
-            [problem.at_degree(int(d)) for d in degrees],
-        )
-    logs = [posterior.log_evidence for part in parts if (posterior := exact.posterior(part))]
-    return Evidence(float(log_sum(np.log(weights) + logs)), 0.0, "exact") if logs else None
+    closed = exact.closed_form(regression)
+    return Evidence(closed.exact_log_evidence, 0.0, "exact") if closed else None

@@ -15,13 +15,14 @@ from bayeslearn.diagnostics import ess_mean
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.inference.programs import fit_program
+from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import Settings
+from bayeslearn.posterior.samples import Samples
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Arguments
 from bayeslearn.program.function import Function
 from bayeslearn.program.probing import undefined_priors
 from bayeslearn.program.target import Target, build_target
-from bayeslearn.results.program_fit import ProgramFit
 from bayeslearn.runtime.executors import each
 from bayeslearn.samplers.weights import effective_size, pareto_k
 
@@ -51,16 +52,16 @@ class _Sample(NamedTuple):
     resampled_from: float
 
     @classmethod
-    def of(cls, fit: ProgramFit, se: float) -> "_Sample":
+    def of(cls, fit: Fit, se: float) -> "_Sample":
         evidence = evidence_of(fit, se / 3)
         useless = evidence.method == "exact" or evidence.problems  # a refit would be exact too
         size = fit.weights.ess if fit.weights else math.inf
-        return cls(evidence, None if useless else fit.chains.positions, size)
+        return cls(
+            evidence, None if useless else cast(Samples, fit.posterior).chains.positions, size
+        )
 
 
-def evidence_path(
-    fit: ProgramFit, path: Path, se: float, executor: Executor | None
-) -> list[Evidence]:
+def evidence_path(fit: Fit, path: Path, se: float, executor: Executor | None) -> list[Evidence]:
     """The evidence at each step. The two sides go outwards together, to refit at the same time."""
     curve = _Curve(fit, path, se, executor)
     sides = [side for side in (range(path.start, path.length), range(path.start)[::-1]) if side]
@@ -74,13 +75,14 @@ def evidence_path(
 
 
 class _Curve:
-    def __init__(self, fit: ProgramFit, path: Path, se: float, executor: Executor | None) -> None:
-        fit.target.require_unchanged()
+    def __init__(self, fit: Fit, path: Path, se: float, executor: Executor | None) -> None:
+        self._fitted = fitted = cast(Samples, fit.posterior).target
+        fitted.require_unchanged()
         self._fit, self._path, self._se, self._executor = fit, path, se, executor
         self._target = lru_cache(maxsize=4)(self._build)  # each holds a copy of the data
         for end in (0, path.length - 1):  # the likeliest to be refused
             self._target(end)
-        self.own = _Anchor(lambda: fit.target, _Sample.of(fit, se), se)
+        self.own = _Anchor(lambda: fitted, _Sample.of(fit, se), se)
         self.found: dict[int, Evidence] = {}
         self._refits: dict[int, _Sample] = {}
         self._is_fitted = cache(self._has_fitted_density)
@@ -110,7 +112,7 @@ class _Curve:
             run = []
 
     def refit(self, steps: Iterable[int]) -> None:
-        program, arguments, se = self._fit.target.program, self._path.arguments, self._se
+        program, arguments, se = self._fitted.program, self._path.arguments, self._se
         new = [at for at in steps if at not in self._refits and not self._is_fitted(at)]
 
         def sample(step: tuple[int, Settings]) -> _Sample:
@@ -131,10 +133,10 @@ class _Curve:
         return _Anchor(partial(self._target, at), sample, self._se)
 
     def _has_fitted_density(self, at: int) -> bool:
-        return self._target(at).density.same_as(self._fit.target.density)
+        return self._target(at).density.same_as(self._fitted.density)
 
     def _build(self, at: int) -> Target:
-        fitted = self._fit.target
+        fitted = self._fitted
         target = build_target(fitted.program, Arguments(self._path.arguments(at)), fitted.device)
         _require_same_data(fitted, target)
         return target

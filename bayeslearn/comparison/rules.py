@@ -4,19 +4,19 @@ import itertools
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.errors import DataError, ModelError, as_names, quoted
 from bayeslearn.inference.result import Fit
 from bayeslearn.models.observations import Fingerprint
 from bayeslearn.reports import comparison_record
-from bayeslearn.reports.comparison_record import Standing
+from bayeslearn.reports.comparison_record import ComparisonRecord
 
-type Entrant = Fit | Standing
+type Entrant = Fit | ComparisonRecord
 
 
 def admit(fits: Mapping[str, Any], shared: Collection[str]) -> dict[str, Entrant]:
     """Check fits or DataTrees against each other, before any evidence is worked out."""
     entrants = {name: _entrant(name, fit) for name, fit in fits.items()}
-    shared = comparison_record.names(shared)
+    shared = frozenset(as_names("shared", shared))
     for (first, a), (second, b) in itertools.combinations(entrants.items(), 2):
         if reason := _data_difference(a.fingerprint, b.fingerprint):
             raise DataError(f"{first!r} and {second!r} were not fitted to the same data: {reason}")
@@ -41,7 +41,7 @@ def admit(fits: Mapping[str, Any], shared: Collection[str]) -> dict[str, Entrant
 def _entrant(name: str, fit: Any) -> Entrant:
     entrant = (
         fit
-        if isinstance(fit, Fit | Standing)
+        if isinstance(fit, Fit | ComparisonRecord)
         else comparison_record.from_attrs(getattr(fit, "attrs", {}))
     )
     if entrant is None:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayeslearn.comparison import verdicts
-from bayeslearn.comparison.hyperparameters import Dial, dial_of
+from bayeslearn.comparison.hyperparameters import Hyperparameter, hyperparameter_of
 from bayeslearn.comparison.refits import evidence_of
 from bayeslearn.comparison.rules import admit
 from bayeslearn.errors import ModelError, as_names, require_choice
@@ -40,6 +40,11 @@ class Sensitivity(Shown):
         flips: The values at which the data change from favouring one model to the other.
         verdict: The outcome in one sentence.
         notes: Why a row is unreliable.
+
+    Example:
+        >>> curve = bl.sensitivity(line, bl.fit(bl.Linear("y ~ 1"), table), values=[0.1, 1])
+        >>> curve.flips
+        []
     """
 
     table: pd.DataFrame
@@ -93,6 +98,14 @@ def sensitivity(
         se: The standard error allowed in each log evidence.
         shared: Improper sites that both models have with the same meaning, so that they cancel.
         executor: A `concurrent.futures` executor to run the refits on.
+
+    Returns:
+        A `Sensitivity`, with a row for each value.
+
+    Example:
+        >>> flat = bl.fit(bl.Linear("y ~ 1"), table)
+        >>> bl.sensitivity(line, flat, values=[0.1, 1, 10]).table.index.tolist()
+        [0.1, 1.0, 10.0]
     """
     require_number("se", se, positive=True)
     require_executor(executor)
@@ -102,13 +115,13 @@ def sensitivity(
     for name, fit in admit(fits, shared).items():
         if not isinstance(fit, Fit):
             raise ModelError(f"{name!r} is a DataTree. Varying a prior needs the fit itself.")
-    dials = _dials(fits, vary, of)
-    axis = _axis(dials, values, factors)
+    varied = _hyperparameters(fits, vary, of)
+    axis = _axis(varied, values, factors)
 
     def curve(points: np.ndarray) -> list[tuple[Evidence, Evidence]]:
         first, second = (
-            dials[name].evidences(fit, axis.settings(dials[name], points), se, executor)
-            if name in dials
+            varied[name].evidences(fit, axis.settings(varied[name], points), se, executor)
+            if name in varied
             else [evidence_of(fit, se / 3)] * len(points)
             for name, fit in fits.items()
         )
@@ -118,7 +131,7 @@ def sensitivity(
     table = pd.DataFrame(map(_row, pairs), pd.Index(axis.points, name=axis.label))
     flips = []
     for low, high in _brackets(table):
-        if all(dial.cheap for dial in dials.values()):
+        if all(each.cheap for each in varied.values()):
             from scipy.optimize import brentq  # slow to import, and needed only here
 
             flip = brentq(lambda x: _row(*curve(np.array([x])))["log_bayes_factor"], low, high)
@@ -143,29 +156,31 @@ class _Axis:
     fitted: float
     relative: bool
 
-    def settings(self, dial: Dial, points: np.ndarray) -> list[np.ndarray]:
-        unit = dial.fitted if self.relative else np.ones(dial.fitted.shape)
+    def settings(self, each: Hyperparameter, points: np.ndarray) -> list[np.ndarray]:
+        unit = each.fitted if self.relative else np.ones(each.fitted.shape)
         return [unit * point for point in points]
 
 
-def _dials(fits: dict[str, Fit], vary: str | None, of: str) -> dict[str, Dial]:
+def _hyperparameters(fits: dict[str, Fit], vary: str | None, of: str) -> dict[str, Hyperparameter]:
     require_choice("of", of, ("both", *fits))
-    dials, reasons = {}, []
+    varied, reasons = {}, []
     for name in fits if of == "both" else [of]:
-        found = dial_of(fits[name], vary)
+        found = hyperparameter_of(fits[name], vary)
         if isinstance(found, str):
             reasons.append(f"In {name!r}, {found}")
         else:
-            dials[name] = found
-    if not dials:
+            varied[name] = found
+    if not varied:
         raise ModelError(" ".join(["There is nothing to vary.", *reasons]))
-    return dials
+    return varied
 
 
-def _axis(dials: dict[str, Dial], values: ArrayLike | None, factors: ArrayLike | None) -> _Axis:
-    names = dict.fromkeys(dial.name for dial in dials.values())
+def _axis(
+    varied: dict[str, Hyperparameter], values: ArrayLike | None, factors: ArrayLike | None
+) -> _Axis:
+    names = dict.fromkeys(each.name for each in varied.values())
     label = " and ".join(names)
-    own = np.unique(np.concatenate([dial.fitted.ravel() for dial in dials.values()]))
+    own = np.unique(np.concatenate([each.fitted.ravel() for each in varied.values()]))
     fitted = float(own[0]) if len(own) == len(names) == 1 else np.nan
     if values is not None:
         if factors is not None:
@@ -174,7 +189,7 @@ def _axis(dials: dict[str, Dial], values: ArrayLike | None, factors: ArrayLike |
     if factors is None:
         if own[0] <= 0:
             raise ModelError(f"{label!r} is {own[0]:g}, so it is not a scale. Give its values.")
-        cheap = all(dial.cheap for dial in dials.values())
+        cheap = all(each.cheap for each in varied.values())
         factors = _EXACT_FACTORS if cheap else _SAMPLED_FACTORS
     if np.isnan(fitted):
         return _Axis(f"multiple of the fitted {label}", _points("factors", factors), 1.0, True)

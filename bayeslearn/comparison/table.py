@@ -13,7 +13,7 @@ from scipy import special
 
 from bayeslearn.comparison import verdicts
 from bayeslearn.comparison.averaging import averaged
-from bayeslearn.comparison.entries import Entry, Saved, entry_of, fitted_entries, in_turn, is_model
+from bayeslearn.comparison.entries import Entry, entry_of, fitted_entries, in_turn, is_model
 from bayeslearn.comparison.rules import admit
 from bayeslearn.comparison.stacking import loo_table
 from bayeslearn.errors import (
@@ -30,7 +30,7 @@ from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import OPTIONS
 from bayeslearn.models.priors import require_number
 from bayeslearn.posterior.prediction import Prediction
-from bayeslearn.reports.comparison_record import Standing
+from bayeslearn.reports.comparison_record import ComparisonRecord
 from bayeslearn.reports.page import Block, Entries, Line, Remarks, Shown, Table, grouped
 from bayeslearn.runtime.executors import each, require_executor, shares_memory
 from bayeslearn.runtime.seeds import choose_seed
@@ -51,6 +51,11 @@ class Comparison(Shown):
         verdict: The outcome in one sentence.
         notes: Why an evidence is unreliable, or a BIC is missing.
         seed: That of the fits that `compare` made, if it made any.
+
+    Example:
+        >>> comparison = bl.compare({"flat": bl.fit(bl.Linear("y ~ 1"), table), "line": line})
+        >>> comparison.table.index.tolist(), comparison.predict({"x": [5]}).mean.shape
+        (['line', 'flat'], (1,))
     """
 
     table: pd.DataFrame
@@ -64,8 +69,7 @@ class Comparison(Shown):
     @cached_property
     def fits(self) -> dict[str, Any]:
         """The fits, or their DataTrees, by name."""
-        given = {name: entry.given for name, entry in self._entries.items()}
-        return {name: x.load() if isinstance(x, Saved) else x for name, x in given.items()}
+        return {name: entry.given for name, entry in self._entries.items()}
 
     def predict(
         self,
@@ -76,7 +80,13 @@ class Comparison(Shown):
     ) -> Prediction:
         """Predict at new rows, or at the fitted ones, averaging over the models.
 
-        `site` picks one of a program's several responses.
+        Args:
+            new, site: As for `Fit.predict`.
+            weights: The models' posterior "probability", or their "stacking" weights (Yao et al.
+                2018), which need `loo=True`.
+
+        Returns:
+            A `Prediction` from the mixture of the models.
         """
         if trees := [name for name, fit in self.fits.items() if not isinstance(fit, Fit)]:
             raise ModelError(f"Predicting needs the fit of {quoted(trees)}, and not its DataTree.")
@@ -143,6 +153,13 @@ def compare(
             worked out. Fits that exist already cannot leave this process, and use only threads.
         options: Those of `fit`, such as `seed` and `draws`, for every model. With
             `missing="drop"`, a row that one model lacks a value in is dropped from all.
+
+    Returns:
+        A `Comparison`, with the models' Bayes factors and probabilities (Kass and Raftery 1995).
+
+    Example:
+        >>> bl.compare({"flat": bl.Linear("y ~ 1"), "line": bl.Linear("y ~ x")}, table).best
+        'line'
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError("compare takes two or more fits by name, as in {'small': a, 'large': b}.")
@@ -159,7 +176,7 @@ def compare(
     seed = choose_seed(options.get("seed")) if models else None
     options = {"progress": False if executor else None, **options, "seed": seed}
     made = fitted_entries(models, data, options, se, loo, executor)
-    entrants = admit({**fits, **{name: entry.standing for name, entry in made.items()}}, shared)
+    entrants = admit({**fits, **{name: entry.record for name, entry in made.items()}}, shared)
     if loo and len({entrant.fingerprint.joined for entrant in entrants.values()}) > 1:
         raise DataError("LOO pairs the observations, so the models need their sites in one order.")
     found = each(
@@ -173,10 +190,10 @@ def compare(
 
 
 def _comparison(entries: Mapping[str, Entry], prior: np.ndarray, seed: int | None) -> Comparison:
-    standings = {name: entry.standing for name, entry in entries.items()}
-    table = _table(standings, prior)
-    notes = [f"{name}: {why}" for name, s in standings.items() for why in s.evidence.problems]
-    notes += [f"{name} has no BIC or AIC. {s.no_bic}" for name, s in standings.items() if s.no_bic]
+    records = {name: entry.record for name, entry in entries.items()}
+    table = _table(records, prior)
+    notes = [f"{name}: {why}" for name, s in records.items() for why in s.evidence.problems]
+    notes += [f"{name} has no BIC or AIC. {s.no_bic}" for name, s in records.items() if s.no_bic]
     best, verdict = _verdict(table)
     pointwise = {name: entry.loo for name, entry in entries.items() if entry.loo}
     predictive = loo_table(pointwise) if pointwise else None
@@ -203,8 +220,8 @@ def _prior_probabilities(prior: Any, names: list[str]) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _table(standings: Mapping[str, Standing], prior: np.ndarray) -> pd.DataFrame:
-    logs, errors = np.array([(s.evidence.log, s.evidence.se) for s in standings.values()]).T
+def _table(records: Mapping[str, ComparisonRecord], prior: np.ndarray) -> pd.DataFrame:
+    logs, errors = np.array([(s.evidence.log, s.evidence.se) for s in records.values()]).T
     best = np.argmax(np.nan_to_num(logs, nan=-np.inf))
     probability = special.softmax(logs + special.xlogy(1, prior))  # log(0), without a warning
     # The delta method: d probability[i] / d log[j] = probability[i] (1[i = j] - probability[j]).
@@ -220,11 +237,11 @@ def _table(standings: Mapping[str, Standing], prior: np.ndarray) -> pd.DataFrame
             "prior": prior,
             "probability": probability,
             "probability_se": np.linalg.norm(slopes * errors, axis=1),
-            "bic": [s.bic for s in standings.values()],
-            "aic": [s.aic for s in standings.values()],
-            "reliable": [s.evidence.reliable for s in standings.values()],
+            "bic": [s.bic for s in records.values()],
+            "aic": [s.aic for s in records.values()],
+            "reliable": [s.evidence.reliable for s in records.values()],
         },
-        index=list(standings),
+        index=list(records),
     )
     return table.sort_values("log_evidence", ascending=False, kind="stable")
 

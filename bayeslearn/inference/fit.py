@@ -53,7 +53,8 @@ def fit(
 
     Example:
         >>> def coin(flips):
-        ...     numpyro.sample("flips", dist.Bernoulli(numpyro.sample("p", dist.Beta(1, 1))), obs=flips)
+        ...     p = numpyro.sample("p", dist.Beta(1, 1))
+        ...     numpyro.sample("flips", dist.Bernoulli(p), obs=flips)
         >>> fit = bl.fit(coin, {"flips": [1, 1, 0]}, seed=0)
         >>> print(fit.method, fit.summary().loc["p", "mean"].round(3))
         exact 0.6

@@ -19,7 +19,7 @@ class EarlierBatch(NamedTuple):
     """The fit whose posterior became a prior.
 
     Attributes:
-        regression: That of the very first batch, whose levels, knots and working columns still hold.
+        regression: That of the first batch, whose levels, knots and working columns still hold.
         theta, beta: The coefficients as functions of N(0, sigma^2 I). `beta` is what the user
             sees, but high powers cancel in it, so the algebra goes on from `theta`.
     """

@@ -51,7 +51,7 @@ def at_degree(model: Any, degree: int) -> tuple[RegressionModel, ClosedForm]:
 def _over_degrees(model: Any) -> ClosedForm:
     if not isinstance(model, RegressionModel) or model.degrees is None:
         raise ModelError(
-            f"Only a bl.Polynomial whose degree is unknown has degrees to weigh, unlike {model.name}."
+            f"Only a bl.Polynomial of unknown degree has degrees to weigh, unlike {model.name}."
         )
     return model.degrees
 

@@ -64,7 +64,7 @@ def normal_mean(
     variance: float | None = None,
     y: Data = None,
 ) -> None:
-    """The program of `bl.Normal`. `prior` names that of mu. Giving `mean` or `variance` fixes it."""
+    """The program of `bl.Normal`. `prior` is that of mu. Giving `mean` or `variance` fixes it."""
     sigma = sample_sigma(shape, rate) if variance is None else variance**0.5
     if mean is not None:
         mu = mean

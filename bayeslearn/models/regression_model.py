@@ -67,7 +67,7 @@ class RegressionModel(Model["Solved"]):
         return degree | self.regression.sites(self.regression.coefficients(sites))
 
     def shapes(self, posterior: Solved) -> dict[str, tuple[int, ...]]:
-        """A power's coefficient means something else at each degree, so its average is not shown."""
+        """A power's coefficient means something else at each degree, so no average is shown."""
         regression = self.regression
         shapes: dict[str, tuple[int, ...]] = {"beta": (len(regression.columns),)}
         if self.degrees:

@@ -15,7 +15,13 @@ from bayeslearn.models.ready_made import ReadyMade
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.posterior.weighted import WeightedSamples
 from bayeslearn.program import description, measures
-from bayeslearn.program.arguments import Program, bind_arguments, parameters, read_arguments
+from bayeslearn.program.arguments import (
+    Arguments,
+    Program,
+    bind_arguments,
+    parameters,
+    read_arguments,
+)
 from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import sum_out
 from bayeslearn.program.target import Target, build_target
@@ -24,6 +30,7 @@ from bayeslearn.runtime.forks import require_jax
 from bayeslearn.samplers.weights import Population
 from bayeslearn.storage import common
 from bayeslearn.storage.container import Record
+from bayeslearn.storage.migration import imputed_as_in_format_1
 from bayeslearn.storage.programs import log_joint, points, transformed
 from bayeslearn.storage.summaries import SavedSolution
 
@@ -68,9 +75,13 @@ def samples(stored: Record, program: Program, arguments: Mapping[str, Any]) -> S
     except DataError as error:
         raise _different(stored, f"the saved data do not suit it. {error}") from None
     bound = bound._replace(dropped_rows=tuple(stored["dropped_rows"].tolist()))
-    target, draws = build_target(program, bound, choose_device(None)), stored["samples"]["draws"]
-    target = target.without({x.name for x in target.trace.having("deterministic")} - {*draws})
-    positions = _positions(target, stored)
+    draws = stored["samples"]["draws"]
+    try:
+        target, positions = _matched(program, bound, stored)
+    except ModelError:
+        if not any(site.endswith("_unobserved") for site in draws):
+            raise
+        target, positions = _matched(imputed_as_in_format_1(program), bound, stored)
     fields = common.posterior_fields(stored)
     fields.update(target=target, saved=draws)
     if weighted := stored["samples"]["weighted"]:
@@ -92,6 +103,13 @@ def samples(stored: Record, program: Program, arguments: Mapping[str, Any]) -> S
         continuous = replace(posterior, target=summed.target, chains=chains, evidences={})
         return replace(posterior, continuous=continuous)
     return posterior
+
+
+def _matched(program: Program, bound: Arguments, stored: Record) -> tuple[Target, np.ndarray]:
+    target = build_target(program, bound, choose_device(None))
+    computed = {site.name for site in target.trace.having("deterministic")}
+    target = target.without(computed - {*stored["samples"]["draws"]})
+    return target, _positions(target, stored)
 
 
 def _positions(target: Target, stored: Record) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The record of an earlier format as one of today's."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 type Record = dict[str, Any]
@@ -29,6 +31,30 @@ def _from_format_1(old: Record) -> Record:
     if run and old["exact_log_evidence"] is not None and not own["degrees"]:
         new["summary"] = run["summary"]
     return new
+
+
+def imputed_as_in_format_1(program: Callable[..., Any]) -> Callable[..., Any]:
+    """There, the entries of an `obs_mask` latent that nothing reads had the site's own prior.
+
+    The posterior of all else and the evidence are the same, but the saved draws follow that prior.
+    """
+    from numpyro import distributions as dist  # exact fits load no JAX
+    from numpyro.primitives import Messenger
+
+    class Unmasking(Messenger):
+        def process_message(self, site: dict[str, Any]) -> None:
+            if site["type"] == "sample" and site["name"].endswith("_unobserved"):
+                shape = site["fn"].batch_shape
+                while isinstance(site["fn"], dist.ExpandedDistribution | dist.MaskedDistribution):
+                    site["fn"] = site["fn"].base_dist
+                site["fn"] = site["fn"].expand(shape)
+
+    @wraps(program)
+    def unmasked(*arguments: Any, **named: Any) -> Any:
+        with Unmasking():
+            return program(*arguments, **named)
+
+    return unmasked
 
 
 def _closed_form(old: Record) -> Record:

@@ -13,6 +13,7 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 import bayeslearn as bl
+from bayeslearn.posterior import blocks as blocked
 from bayeslearn.posterior.evaluation import Evaluation
 from bayeslearn.program.arguments import bind_arguments
 from bayeslearn.program.graph import upstream

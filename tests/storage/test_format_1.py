@@ -63,9 +63,6 @@ def marked(case):
     else:
         compiles = CATALOGUE[case]["method"] != "exact"
     marks = [pytest.mark.slow] if compiles and case not in QUICK else []
-    if case == "program_obs_mask+model":
-        reason = "The constant terms of this density have changed since the file was saved."
-        marks.append(pytest.mark.xfail(reason=reason, raises=bl.ModelError, strict=True))
     return pytest.param(case, marks=marks)
 
 
@@ -84,6 +81,4 @@ def assert_same(found, expected, path):
 def test_each_model_prior_and_method_gives_its_released_figures(case, unpacked):
     fit, new = load(unpacked, case)
     for figure, expected in CATALOGUE[case].items():
-        # A bare density has no observations. The first release gave {} where we now refuse.
-        if (case, figure) != ("program_log_density+model", "log_likelihood"):
-            assert_same(FIGURES[figure](fit, new), expected, figure)
+        assert_same(FIGURES[figure](fit, new), expected, figure)

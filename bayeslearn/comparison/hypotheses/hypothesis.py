@@ -1,4 +1,4 @@
-"""`hypothesis`, the way in."""
+"""The Bayes factor of a statement about a fit's parameters."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -15,10 +15,8 @@ from bayeslearn.comparison.hypotheses.ready_made import DegreeTests, RegressionT
 from bayeslearn.errors import ModelError, as_names, quoted
 from bayeslearn.inference.result import Fit
 from bayeslearn.models.priors import require_number
+from bayeslearn.models.regression_model import RegressionModel
 from bayeslearn.reports.page import Block, Line
-from bayeslearn.results.polynomial_fit import PolynomialFit
-from bayeslearn.results.regression_fit import RegressionFit
-from bayeslearn.results.scalars import sampled_part
 
 _RIVALS = ("opposite", "point", "fit")
 _OPPOSITES = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
@@ -38,6 +36,11 @@ class Hypothesis(BayesFactor):
     Attributes:
         method: "exact", or what the error comes from: "evidence", "draws" or both.
         probability, prior_probability: Of a one-sided statement, within the fitted model.
+
+    Example:
+        >>> rising = bl.hypothesis(line, "x > 0")
+        >>> rising.against, rising.prior_probability
+        ('x <= 0', 0.5)
     """
 
     statement: str
@@ -82,8 +85,16 @@ def hypothesis(
         se: The standard error wanted of each estimate that goes into the result.
         shared: Factors and scaled sites that belong to the likelihood, and not to the prior.
 
+    Returns:
+        A `Hypothesis`. For a program, a point is tested by the Savage-Dickey ratio (Dickey 1971)
+        and a side by the ratio of its posterior to its prior odds (Klugkist et al. 2005).
+
     Raises:
         ModelError: If the statement has no Bayes factor, as under an improper prior.
+
+    Example:
+        >>> bl.hypothesis(line, "x = 0").log < 0  # the data speak against a flat line
+        True
     """
     require_number("se", se, positive=True)
     tests, claims = _tests(fit, se, frozenset(as_names("shared", shared))), read_claims(statement)
@@ -112,17 +123,16 @@ def _tests(fit: Fit, se: float, shared: frozenset[str]) -> _Tests:
         raise ModelError(f"hypothesis takes a fit from bl.fit, not a {type(fit).__name__}.")
     if stray := shared - fit.unnormalised.keys():
         raise ModelError(f"shared names {quoted(sorted(stray))}, which is not an improper site.")
-    if isinstance(fit, PolynomialFit):
-        return DegreeTests(fit)
-    if isinstance(fit, RegressionFit):
-        return RegressionTests(fit, se)
-    if (run := sampled_part(fit)) is None:
+    if isinstance(model := fit.model, RegressionModel):
+        degrees = model.degrees
+        return DegreeTests(degrees) if degrees else RegressionTests(fit, model.regression, se)
+    if not fit.posterior.of_program:
         raise ModelError(
             "A hypothesis needs the fit's program. If the fit was saved, give that to bl.load."
         )
     from bayeslearn.comparison.hypotheses.programs import ProgramTests  # exact fits load no JAX
 
-    return ProgramTests(run, se, shared)
+    return ProgramTests(fit, se, shared)
 
 
 def _result(ratio: Ratio, statement: str, against: str, **probabilities: float) -> Hypothesis:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -12,11 +13,12 @@ from bayeslearn.comparison.hypotheses.claims import Claim, Place, locate, read_p
 from bayeslearn.comparison.hypotheses.ratios import Ratio, counted_odds
 from bayeslearn.comparison.refits import evidence_of, program_evidence
 from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.inference.result import Fit
+from bayeslearn.posterior.samples import Samples
 from bayeslearn.program import probing, variants
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.joint import Joint
 from bayeslearn.program.lineage import Lineage
-from bayeslearn.results.program_fit import ProgramFit
 
 _MOST_PRIOR_DRAWS = 1_000_000
 _RESOLVED_MASS = 1e-9  # nearer to 0 or 1, a CDF has few digits left
@@ -26,17 +28,17 @@ _RESOLVED_MASS = 1e-9  # nearer to 0 or 1, a CDF has few digits left
 class ProgramTests:
     """`shared` names unnormalised sites that the user vouches for. `se` is for each estimate."""
 
-    fit: ProgramFit
+    fit: Fit
     se: float
     shared: Collection[str]
 
     def __post_init__(self) -> None:
-        self.fit.target.require_unchanged()
+        self._samples.target.require_unchanged()
 
     def point(self, claims: list[Claim]) -> Ratio:
         """The Savage-Dickey ratio p(null | data) / p(null), each density through an evidence."""
-        trace = self.fit.target.trace
-        pins = read_pins(claims, self._places, self.fit._shapes())
+        trace = self._samples.target.trace
+        pins = read_pins(claims, self._places, self.fit.model.shapes(self._samples))
         if computed := [name for name in pins if name not in trace.layout]:
             raise ModelError(
                 f"Site {computed[0]!r} is deterministic, so the program cannot be conditioned on "
@@ -48,10 +50,10 @@ class ProgramTests:
         weighed = {name for name in pins if self._lineage.parents(name) - whole}
         self._require_supported(pins, weighed)
         typed = {name: pins[name].astype(self._draw[name].dtype) for name in whole}
-        null = variants.pinned(self.fit.target.program, pins | typed, weighed)
+        null = variants.pinned(self._samples.target.program, pins | typed, weighed)
         prior = self._only(null, self._lineage.ancestors(weighed) | (weighed & whole), whole)
         try:
-            if weighed and (scales := probing.unconfined(self.fit.target, prior, self._draw)):
+            if weighed and (scales := probing.unconfined(self._samples.target, prior, self._draw)):
                 raise ModelError(
                     f"The prior density there is infinite, because {quoted(scales)} can approach "
                     "its bound. Test a standardised effect, or compare with a program without it."
@@ -76,7 +78,7 @@ class ProgramTests:
         self._require_proper([site])
         region = variants.HalfLine(site, entry, claim.value, claim.above)
         prior = self._prior_odds(claim, region)
-        values = fit._excerpt({site: np.array([entry])})[site][..., 0]
+        values = fit.model.excerpt(fit.posterior, {site: np.array([entry])})[site][..., 0]
         ess = fit.weights.ess if fit.weights else math.inf
         counted = counted_odds(claim.holds(values), "posterior", ess).doubted(*fit.problems)
 
@@ -86,7 +88,7 @@ class ProgramTests:
         return counted if fit.problems else self._sharpened(counted, region, probability), prior
 
     def _prior_odds(self, claim: Claim, region: variants.HalfLine) -> Ratio:
-        target, site = self.fit.target, region.site
+        target, site = self._samples.target, region.site
         behind = self._lineage.ancestors([site])
         if is_root := site in target.trace.layout and not behind:
             below = probing.mass_below(target, self._draw, site, region.entry, claim.value)
@@ -113,10 +115,10 @@ class ProgramTests:
             return counted
         likely = counted.log > 0
         try:
-            if region.site not in self.fit.target.trace.layout:
+            if region.site not in self._samples.target.trace.layout:
                 raise ModelError(f"Rewrite the program to sample {region.site!r} itself.")
             rarer = region._replace(above=region.above ^ likely)
-            mass = probability(variants.confined(self.fit.target.program, rarer))
+            mass = probability(variants.confined(self._samples.target.program, rarer))
         except (ModelError, DataError) as obstacle:
             problems = (*counted.problems, str(obstacle)) if counted.problems else ()
             return counted._replace(problems=problems)
@@ -143,7 +145,7 @@ class ProgramTests:
 
     def _require_supported(self, pins: Mapping[str, np.ndarray], weighed: set[str]) -> None:
         """Where a site is weighed, its support may vary, and its density does the checking."""
-        target = self.fit.target
+        target = self._samples.target
         null = self._draw | {n: np.where(np.isnan(p), self._draw[n], p) for n, p in pins.items()}
         for name in pins:
             # Only parents move to the null, since the program might fail on a stray value.
@@ -155,7 +157,7 @@ class ProgramTests:
 
     def _require_room(self, claim: Claim, region: variants.HalfLine, above: bool) -> None:
         """Refuse a threshold that has none of a continuous site's support on this side of it."""
-        target, beyond = self.fit.target, self._draw[region.site].copy()
+        target, beyond = self._samples.target, self._draw[region.site].copy()
         if beyond.dtype.kind != "f" or target.trace.sites[region.site].event_dim:
             return
         beyond.flat[region.entry] = (
@@ -166,16 +168,20 @@ class ProgramTests:
 
     def _only(self, program: Program, kept: set[str], fixed: Collection[str] = ()) -> Program:
         """A variant of the fitted program, without the fitted sites that are not `kept`."""
-        trace = self.fit.target.trace
+        trace = self._samples.target.trace
         stand_ins = {name: self._draw[name] for name in trace.layout if name not in fixed}
         return variants.without(program, trace.sites.keys() - kept, stand_ins)
 
     def _evidence(self, variant: Program, purpose: str) -> Ratio:
-        arguments = self.fit.target.arguments.values
+        arguments = self._samples.target.arguments.values
         ratio = Ratio.of(program_evidence(self.fit, variant, arguments, purpose, self.se))
         if math.isnan(ratio.log) and not ratio.problems:
             raise ModelError("Its density is undefined there, as that of a scale of 0 is.")
         return ratio._replace(problems=tuple(f"In fitting {purpose}: {p}" for p in ratio.problems))
+
+    @property
+    def _samples(self) -> Samples:
+        return cast(Samples, self.fit.posterior)
 
     @property
     def _own_evidence(self) -> Ratio:
@@ -183,16 +189,16 @@ class ProgramTests:
 
     @cached_property
     def _draw(self) -> dict[str, np.ndarray]:
-        first = self.fit.target.latents(self.fit.chains.positions[0, 0])
+        first = self._samples.target.latents(self._samples.chains.positions[0, 0])
         return {name: np.asarray(value) for name, value in first.items()}
 
     @cached_property
     def _lineage(self) -> Lineage:
-        return Lineage(self.fit.target.trace)
+        return Lineage(self._samples.target.trace)
 
     @cached_property
     def _places(self) -> dict[str, Place]:
-        shapes = self.fit._shapes()
+        shapes = self.fit.model.shapes(self._samples)
         sites = {name: Place(name, tuple(range(math.prod(shapes[name])))) for name in shapes}
         scalars = {
             label: Place(name, (entry,))

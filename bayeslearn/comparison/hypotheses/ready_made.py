@@ -12,34 +12,38 @@ from scipy import special
 from bayeslearn.comparison.hypotheses.claims import Claim, Place, locate, read_pins
 from bayeslearn.comparison.hypotheses.ratios import Ratio
 from bayeslearn.comparison.refits import (
+    as_program,
     evidence_of,
     exact_evidence,
     program_evidence,
     refit,
 )
 from bayeslearn.errors import ModelError, quoted
+from bayeslearn.inference.result import Fit
 from bayeslearn.models import exact, prior_summary, priors, tails, variants
-from bayeslearn.results.polynomial_fit import PolynomialFit
-from bayeslearn.results.regression_fit import RegressionFit
-from bayeslearn.results.scalars import sampled_part
+from bayeslearn.models.regression import Regression
+from bayeslearn.posterior.closed_form import ClosedForm
 
 
 @dataclass(frozen=True)
 class RegressionTests:
-    fit: RegressionFit
+    fit: Fit
+    regression: Regression
     se: float
 
     def point(self, claims: list[Claim]) -> Ratio:
         """The evidence of the smaller model, under its own prior, over that of the fit."""
-        fit, problem = self.fit, self.fit.problem
-        pins = read_pins(claims, self._places, {"beta": (len(problem.columns),), "sigma": ()})
+        fit, regression = self.fit, self.regression
+        pins = read_pins(claims, self._places, {"beta": (len(regression.columns),), "sigma": ()})
         beta = pins.get("beta", np.empty(0))
         fixed = {at: float(value) for at, value in enumerate(beta) if not np.isnan(value)}
-        null = variants.smaller(problem, fixed, float(pins["sigma"]) if "sigma" in pins else None)
+        null = variants.with_fixed(
+            regression, fixed, float(pins["sigma"]) if "sigma" in pins else None
+        )
         remaining = prior_summary.unnormalised(null)
-        lost = {f"beta[{term}]" for term, at in problem.terms.items() if fixed.keys() & {*at}}
+        lost = {f"beta[{term}]" for term, at in regression.terms.items() if fixed.keys() & {*at}}
         lost |= {
-            site for site, part in prior_summary.unnormalised(problem).items()
+            site for site, part in prior_summary.unnormalised(regression).items()
             if remaining.get(site) != part
         }  # fmt: skip
         self._require_proper(lost, [claim.name for claim in claims])
@@ -54,7 +58,7 @@ class RegressionTests:
     def odds(self, claim: Claim) -> tuple[Ratio, Ratio]:
         """The posterior and the prior odds of a one-sided claim."""
         site, (at,) = locate(claim, self._places)
-        posterior = exact.posterior(self.fit.problem) if site == "beta" else None
+        posterior = exact.posterior(self.regression) if site == "beta" else None
         if posterior is None:
             return self._sampled_odds(claim, site, at)
         sign = 1 if claim.above else -1
@@ -68,32 +72,32 @@ class RegressionTests:
         from bayeslearn.comparison.hypotheses.programs import ProgramTests
         from bayeslearn.models import program_arguments
 
-        fit, problem = self.fit, self.fit.problem
-        arguments, run = program_arguments.arguments(problem), sampled_part(fit)
-        slope = at - problem.basis.intercept
+        fit, regression = self.fit, self.regression
+        arguments, run = program_arguments.arguments(regression), as_program(fit)
+        slope = at - regression.basis.intercept
         if site == "sigma":
             self._require_proper({"sigma"}, [claim.name])
             if claim.value <= 0:
                 raise ModelError(f"sigma is positive, which decides {claim} without any data.")
-            if problem.default_sigma:
+            if regression.default_sigma:
                 claim = claim._replace(name="variance", value=claim.value**2)
-        elif isinstance(problem.model.prior, priors.UnitInformation) and slope >= 0:
-            arguments, unit = _aligned(arguments, at, problem.basis.intercept)
+        elif isinstance(regression.model.prior, priors.UnitInformation) and slope >= 0:
+            arguments, unit = _aligned(arguments, at, regression.basis.intercept)
             claim, run = claim._replace(name="effects[0]", value=claim.value / unit), None
         else:
             claim = claim._replace(name=self._sampled_name(at))
-        run = run or refit(fit, problem.model.program, arguments, "the model's program")
+        run = run or refit(fit, regression.model.program, arguments, "the model's program")
         return ProgramTests(run, self.se, list(run.unnormalised)).odds(claim)
 
     def _sampled_name(self, at: int) -> str:
-        problem = self.fit.problem
-        if at == 0 and problem.default_intercept:
-            self._require_proper({"Intercept"}, problem.columns[:1])
-        elif isinstance(problem.model.prior, priors.Laplace):
-            return f"beta[slopes][{at - problem.default_intercept}]"
-        elif isinstance(problem.model.prior, priors.PerTerm):
-            term = next(term for term, places in problem.terms.items() if at in places)
-            return f"beta[{term}][{problem.terms[term].index(at)}]"
+        regression = self.regression
+        if at == 0 and regression.default_intercept:
+            self._require_proper({"Intercept"}, regression.columns[:1])
+        elif isinstance(regression.model.prior, priors.Laplace):
+            return f"beta[slopes][{at - regression.default_intercept}]"
+        elif isinstance(regression.model.prior, priors.PerTerm):
+            term = next(term for term, places in regression.terms.items() if at in places)
+            return f"beta[{term}][{regression.terms[term].index(at)}]"
         return f"beta[{at}]"
 
     def _require_proper(self, parts: set[str], tested: Collection[str]) -> None:
@@ -107,17 +111,17 @@ class RegressionTests:
 
     @cached_property
     def _places(self) -> dict[str, Place]:
-        problem = self.fit.problem
-        places = {column: Place("beta", (at,)) for at, column in enumerate(problem.columns)}
-        places |= {term: Place("beta", at) for term, at in problem.terms.items()}
-        return ({"sigma": Place("sigma", (0,))} if problem.free_sigma else {}) | places
+        regression = self.regression
+        places = {column: Place("beta", (at,)) for at, column in enumerate(regression.columns)}
+        places |= {term: Place("beta", at) for term, at in regression.terms.items()}
+        return ({"sigma": Place("sigma", (0,))} if regression.free_sigma else {}) | places
 
 
 @dataclass(frozen=True)
 class DegreeTests:
     """A power's coefficient means something else at each degree, so only the degree is tested."""
 
-    fit: PolynomialFit
+    degrees: ClosedForm
 
     def point(self, claims: list[Claim]) -> Ratio:
         (claim, *_), degrees = claims, self._degrees(claims)
@@ -133,14 +137,14 @@ class DegreeTests:
                 "A polynomial of unknown degree has only its 'degree' to test. For a coefficient, "
                 "use fit.at_degree(d)."
             )
-        return np.arange(len(self.fit.fits))
+        return np.arange(len(self.degrees.components))
 
     def _odds(self, claim: Claim, holds: np.ndarray) -> tuple[Ratio, Ratio]:
-        prior = self.fit.degree_prior[: len(holds)]
+        prior = np.exp(self.degrees.log_prior)
         sides = np.array([holds, ~holds]) * prior
         if not sides.any(axis=1).all():
             raise ModelError(f"The prior of 'degree' decides {claim} before any data are seen.")
-        logs = [each.posterior.log_evidence for each in self.fit.fits]
+        logs = self.degrees.log_evidences
         within, outside = (special.logsumexp(logs, b=side) for side in sides)
         return Ratio(float(within - outside)), Ratio(math.log(sides[0].sum() / sides[1].sum()))
 
