@@ -1,5 +1,1 @@
-"""A fit's pictures. These files read the fit, and `bayeslearn.drawing` draws what they find."""
-
-from bayeslearn.plots.plot import plot
-
-__all__ = ["plot"]
+"""A fit's plots. These files read the model and posterior, and `bayeslearn.drawing` draws."""

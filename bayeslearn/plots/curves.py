@@ -1,7 +1,7 @@
 """The data beside a fit's predictions: curves, a decision surface and calibration."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import ndimage
 
-from bayeslearn.conjugate.logistic import expit_in_place
-from bayeslearn.drawing import regression
+from bayeslearn.drawing import regression as panels
 from bayeslearn.drawing.canvas import Panel
 from bayeslearn.drawing.regression import Band, Column
 from bayeslearn.errors import ModelError, quoted, suggestion
-from bayeslearn.marginals import Drawn, Interval
+from bayeslearn.marginals import Interval, Marginals
+from bayeslearn.models.model import Model
+from bayeslearn.models.saved_model import SavedModel
+from bayeslearn.posterior.base import Posterior
 
 if TYPE_CHECKING:
-    from bayeslearn.inference.result import Fit
+    from bayeslearn.models.regression import Regression
 
 type Predictors = Mapping[str, Column]
 
@@ -27,18 +29,17 @@ _MOST_CURVES = 6
 _MOST_CELLS = 40  # of two factors
 _MOST_ROWS = 400  # that get an interval of their own
 _VALUES = 20_000_000  # draws times rows
-_VALUES_PER_BLOCK = 2**17  # which stay in the cache
 
 
-def suited(fit: "Fit") -> list[str]:
+def suited(model: Model[Any]) -> list[str]:
     """The pictures of the data that need no choice of predictor."""
-    if _is_logistic(fit):
-        return ["curve", "calibration"] if _predictors(fit) else []
-    return ["curve"] if _whole_picture(_predictors(fit)) else []
+    if _is_binary(model):
+        return ["curve", "calibration"] if _predictors(model) else []
+    return ["curve"] if _whole_picture(_predictors(model)) else []
 
 
-def curve(fit: "Fit", along: Sequence[str], prob: float) -> Panel:
-    predictors = _predictors(fit)
+def curve(model: Any, posterior: Posterior, along: Sequence[str], prob: float) -> Panel:
+    predictors = _predictors(model)
     if not predictors:
         raise ModelError(
             "A curve needs a formula with a predictor, or a program that is at hand and has one "
@@ -49,24 +50,25 @@ def curve(fit: "Fit", along: Sequence[str], prob: float) -> Panel:
             hint = suggestion(name, predictors)
             raise ModelError(f"x is among {quoted(predictors)}, unlike {name!r}.{hint}")
     shown = [predictors[name] for name in along or predictors]
-    if _is_logistic(fit) and [column.levels for column in shown] == [None, None]:
-        return _surface(fit, predictors, (shown[0], shown[1]), prob)
+    if _is_binary(model) and [column.levels for column in shown] == [None, None]:
+        pair, held = (shown[0], shown[1]), _held(predictors, shown)
+        return _surface(model.regression, posterior, pair, _response(model), held, prob)
     if whole := _whole_picture({column.name: column for column in shown}):
-        return _curves(fit, predictors, whole, prob)
-    if _is_logistic(fit) and not along:
-        return _by_row(fit, prob)
+        return _curves(model, posterior, predictors, whole, prob)
+    if _is_binary(model) and not along:
+        return _by_row(model.regression, posterior, _response(model), prob)
     raise ModelError(
         f"One curve cannot show {quoted(column.name for column in shown)}. Pass x= with one "
         f"predictor, or with one more that is a factor of at most {_MOST_CURVES} levels."
     )
 
 
-def calibration(fit: "Fit", prob: float) -> Panel:
-    if not _is_logistic(fit):
+def calibration(model: Any, posterior: Posterior, prob: float) -> Panel:
+    if not _is_binary(model):
         raise ModelError("Only bl.Logistic has this picture. For a program, see az.plot_ppc_pava.")
-    probability = np.concatenate([x.mean(axis=0) for x in _probabilities(fit, None, 4000)])
+    probability = _expected(model.regression, posterior, model.regression.design.x).mean
     return partial(
-        regression.reliability, probability=probability, y=_response(fit).values, prob=prob
+        panels.reliability, probability=probability, y=_response(model).values, prob=prob
     )
 
 
@@ -78,32 +80,47 @@ def _whole_picture(predictors: Predictors) -> list[Column]:
     return columns if len(columns) == 1 or few else []
 
 
-def _curves(fit: "Fit", predictors: Predictors, shown: Sequence[Column], prob: float) -> Panel:
+def _curves(
+    model: Model[Any],
+    posterior: Posterior,
+    predictors: Predictors,
+    shown: Sequence[Column],
+    prob: float,
+) -> Panel:
     x, *factor = shown
-    y, held = _response(fit), _held(predictors, shown)
+    y, held = _response(model), _held(predictors, shown)
     bands = [
-        _band(fit, x, by.values == at, held | {by.name: level}, prob)._replace(
+        _band(model, posterior, x, by.values == at, held | {by.name: level}, prob)._replace(
             name=f"{by.name} = {level}"
         )
         for by in factor
         for at, level in enumerate(by.levels or ())
-    ] or [_band(fit, x, np.s_[:], held, prob)]
+    ] or [_band(model, posterior, x, np.s_[:], held, prob)]
     # An argument of a program may be no predictor, as when it is a response that gets transformed.
-    if not fit._regression and not any(np.ptp(each.mean) for each in bands):
+    if not model.ready_made and not any(np.ptp(each.mean) for each in bands):
         raise ModelError(f"The program's expected {y.name!r} does not depend on {x.name!r}.")
-    return partial(regression.curves, x=x, y=y, bands=bands, prob=prob, title=_holding(held))
+    return partial(panels.curves, x=x, y=y, bands=bands, prob=prob, title=_holding(held))
 
 
-def _band(fit: "Fit", x: Column, rows: Any, given: Mapping[str, Any], prob: float) -> Band:
+def _band(
+    model: Model[Any],
+    posterior: Posterior,
+    x: Column,
+    rows: Any,
+    given: Mapping[str, Any],
+    prob: float,
+) -> Band:
     """Over the values that `x` takes in these fitted rows."""
     points = np.unique(x.values[rows]) if x.levels else _points(x.values[rows], _POINTS)
     new = {name: [value] * len(points) for name, value in given.items()}
     along = [x.levels[at] for at in points] if x.levels else points
-    prediction, (seen,) = fit.predict({**new, x.name: along}), fit.observed.values()
+    prediction = model.predict(posterior, {**new, x.name: along}, None, from_prior=False)
+    (seen,) = model.observed.values()
     mean, inner = prediction.mean, None
     with suppress(ModelError):  # the mean may be known only through draws
         inner = prediction.interval(prob, of="mean")
-    if seen.discrete and np.isin(seen.values, (0, 1)).all():
+    zero_or_one = seen.discrete and np.isin(seen.values, (0, 1)).all()
+    if _is_binary(model) if model.ready_made else zero_or_one:
         return Band(points, mean, inner, None, rows)
     outer = prediction.interval(prob)
     if prediction.observation is None and points.dtype.kind == "f" and not seen.discrete:
@@ -112,42 +129,51 @@ def _band(fit: "Fit", x: Column, rows: Any, given: Mapping[str, Any], prob: floa
     return Band(points, mean, inner, outer, rows)
 
 
-def _surface(fit: Any, predictors: Predictors, pair: tuple[Column, Column], prob: float) -> Panel:
+def _surface(
+    regression: "Regression",
+    posterior: Posterior,
+    pair: tuple[Column, Column],
+    y: Column,
+    held: Mapping[str, Any],
+    prob: float,
+) -> Panel:
     grid = np.meshgrid(*(_points(column.values, _SIDE) for column in pair))
-    held = _held(predictors, pair)
     new = {name: [value] * grid[0].size for name, value in held.items()}
     new |= {column.name: values.ravel() for column, values in zip(pair, grid, strict=True)}
-    drawn = Drawn(np.hstack([*_probabilities(fit, new, 1000)]).reshape(1, -1, *grid[0].shape))
+    expected = _expected(regression, posterior, regression.rows(new), 1000)
+    mean, *ends = expected.read(lambda x: np.array([x.mean, *x.interval(prob)]))
     return partial(
-        regression.surface,
+        panels.surface,
         columns=pair,
         grid=grid,
-        y=_response(fit),
-        probability=drawn.mean,
-        interval=drawn.interval(prob),
+        y=y,
+        probability=mean.reshape(grid[0].shape),
+        interval=Interval(*(end.reshape(grid[0].shape) for end in ends)),
         prob=prob,
         title=_holding(held),
     )
 
 
-def _by_row(fit: Any, prob: float) -> Panel:
-    problem, theta = fit.problem, fit._sample.theta
-    log_odds = problem.basis.features(problem.design.x) @ theta.mean(axis=(0, 1))
-    ranks = np.unique(np.linspace(0, len(log_odds) - 1, _MOST_ROWS).astype(int))
-    rows = np.argsort(log_odds)[ranks]
-    drawn = Drawn(fit._expected(fit._sample, problem.design.x[rows]))
-    shown = Band(log_odds[rows], drawn.mean, drawn.interval(prob), None)
-    return partial(regression.by_row, log_odds=log_odds, y=_response(fit), shown=shown, prob=prob)
+def _by_row(regression: "Regression", posterior: Posterior, y: Column, prob: float) -> Panel:
+    x, theta = regression.design.x, regression.coefficients(posterior.draws).theta
+    eta = regression.basis.features(x) @ theta.mean(axis=(0, 1))
+    ranks = np.unique(np.linspace(0, len(eta) - 1, _MOST_ROWS).astype(int))
+    rows = np.argsort(eta)[ranks]
+    expected = _expected(regression, posterior, x[rows])
+    shown = Band(eta[rows], expected.mean, expected.interval(prob), None)
+    return partial(panels.by_row, log_odds=eta, y=y, shown=shown, prob=prob)
 
 
-def _probabilities(fit: Any, new: Any, most: int) -> Iterator[np.ndarray]:
-    """Blocks shaped (draw, row). Many rows get fewer draws, which are evenly spaced."""
-    features = fit.problem.basis.features(fit.problem.rows(new))
-    theta = np.vstack(fit._sample.theta)
-    count = int(np.clip(_VALUES // len(features), 20, most))
-    theta = theta[:: -(-len(theta) // count)]
-    blocks = np.array_split(features, len(features) * len(theta) // _VALUES_PER_BLOCK + 1)
-    return (expit_in_place(theta @ block.T) for block in blocks)
+def _expected(
+    regression: "Regression", posterior: Posterior, rows: np.ndarray, most: int = 4000
+) -> Marginals:
+    """The mean response at rows of the design, from fewer draws the more rows there are."""
+    from bayeslearn.models.regression_prediction import expected  # which loads formulas
+
+    count = int(np.clip(_VALUES // len(rows), 20, most))
+    draws = {site: x.reshape(1, -1, *x.shape[2:]) for site, x in posterior.draws.items()}
+    thinned = {site: x[:, :: -(-x.shape[1] // count)] for site, x in draws.items()}
+    return expected(regression, regression.coefficients(thinned), rows).marginals()
 
 
 def _points(values: np.ndarray, count: int) -> np.ndarray:
@@ -177,18 +203,20 @@ def _holding(held: Mapping[str, Any]) -> str:
     return "with " * bool(words) + " and ".join(words)
 
 
-def _predictors(fit: "Fit") -> Predictors:
-    if problem := fit._regression:
-        table = problem.design.table
+def _predictors(model: Any) -> Predictors:
+    if model.ready_made:
+        design = model.regression.design
+        table = design.table
         return {
             name: Column(name, table[name].codes if levels else table[name], levels)
-            for name, levels in problem.design.coding.levels.items()
+            for name, levels in design.coding.levels.items()
         }
-    run = fit._program
-    if run is None or [seen.values.ndim for seen in fit.observed.values()] != [1]:
+    if isinstance(model, SavedModel) or [seen.values.ndim for seen in model.observed.values()] != [
+        1
+    ]:
         return {}
-    y = _response(fit).values
-    arrays = {n: x for n, x in run.target.arguments.values.items() if isinstance(x, np.ndarray)}
+    y = _response(model).values
+    arrays = {n: x for n, x in model.target.arguments.values.items() if isinstance(x, np.ndarray)}
     by_row = {
         n: x for n, x in arrays.items() if x.shape[:1] == y.shape and not np.array_equal(x, y)
     }
@@ -202,14 +230,14 @@ def _groups(values: np.ndarray) -> list[int] | None:
     return taken if 0 < len(taken) < len(values) and taken == list(range(len(taken))) else None
 
 
-def _response(fit: "Fit") -> Column:
-    ((site, seen),) = fit.observed.items()
-    if (problem := fit._regression) is None:
+def _response(model: Any) -> Column:
+    ((site, seen),) = model.observed.items()
+    if not model.ready_made:
         return Column(site, seen.values)
-    design = problem.design
-    name = f"P({design.response} = {design.modelled})" if problem.binary else design.response
+    design = model.regression.design
+    name = f"P({design.response} = {design.modelled})" if _is_binary(model) else design.response
     return Column(name, seen.values)
 
 
-def _is_logistic(fit: "Fit") -> bool:
-    return (problem := fit._regression) is not None and problem.binary
+def _is_binary(model: Any) -> bool:
+    return model.ready_made and model.regression.family.binary

@@ -1,8 +1,9 @@
 """The marginals: which scalars get a panel, and their posterior and prior."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,11 +14,10 @@ from bayeslearn.drawing.densities import Curve
 from bayeslearn.drawing.marginals import Scalar
 from bayeslearn.errors import ModelError, suggestion
 from bayeslearn.marginals import nearest_turn
+from bayeslearn.models.model import Model, Picks
 from bayeslearn.plots.priors import prior_of
-from bayeslearn.results import scalars
-
-if TYPE_CHECKING:
-    from bayeslearn.inference.result import Fit, Picks
+from bayeslearn.posterior.base import Posterior
+from bayeslearn.posterior.closed_form import ClosedForm
 
 _MOST_PANELS = 20
 _LONGEST_APART = 4  # scalars of one site or term that get a panel each
@@ -34,15 +34,17 @@ class Group(NamedTuple):
     at: np.ndarray
 
 
-def sections(fit: "Fit", names: Sequence[str], prob: float) -> list[Section]:
+def sections(
+    model: Model[Any], posterior: Posterior, names: Sequence[str], prob: float
+) -> list[Section]:
     """A panel for each scalar, and for a long site or term a list of intervals."""
-    groups = chosen(fit, names)
+    groups = chosen(model, posterior, names)
     total = sum(len(group.at) for group in groups)
     longest = _MOST_PANELS if total <= (_MOST_PANELS if names else 12) else _LONGEST_APART
     apart = leading([group for group in groups if len(group.at) <= longest], _MOST_PANELS)
     long = [group for group in groups if len(group.at) > longest][:_MOST_LISTS]
     listed = [group._replace(at=group.at[:_LONGEST_LIST]) for group in long]
-    found = read(fit, [*apart, *listed], exact=len(apart))
+    found = read(model, posterior, [*apart, *listed], exact=len(apart))
     singles = [scalar for group in found[: len(apart)] for scalar in group]
     lists = [
         partial(marginals.intervals, name=group.name, scalars=own, prob=prob)
@@ -53,14 +55,13 @@ def sections(fit: "Fit", names: Sequence[str], prob: float) -> list[Section]:
     return [Section(panels, True, "" if lists else remark), Section(lists, caption=remark)]
 
 
-def chosen(fit: "Fit", names: Sequence[str]) -> list[Group]:
+def chosen(model: Any, posterior: Posterior, names: Sequence[str]) -> list[Group]:
     """The sites, terms and rows that are named, or else everything."""
-    problem = fit._regression
-    if problem and not fit.draws:
-        raise ModelError(f"{fit.name} has no free parameter to show.")
-    sizes = scalars.sizes(fit)
+    if model.ready_made and not (model.regression.columns or model.regression.free_sigma):
+        raise ModelError(f"{model.name} has no free parameter to show.")
+    sizes = {site: math.prod(shape) for site, shape in model.shapes(posterior).items()}
     sites = [Group(site, site, np.arange(size)) for site, size in sizes.items() if size]
-    coded = problem.terms if problem and "beta" in sizes else {}
+    coded = model.regression.terms if model.ready_made and "beta" in sizes else {}
     terms = [Group(term, "beta", np.array(at)) for term, at in coded.items()]
     if not names:
         if len(terms) >= _MOST_PANELS:  # the intercept is on another scale than the slopes
@@ -68,7 +69,9 @@ def chosen(fit: "Fit", names: Sequence[str]) -> list[Group]:
         return terms + sites[bool(terms) :]
     known = {group.name: group for group in terms + sites}
     if not known.keys() >= set(names):
-        for site, rows in scalars.labels(fit, {group.site: group.at for group in sites}).items():
+        for site, rows in _labels(
+            model, posterior, {group.site: group.at for group in sites}
+        ).items():
             known = {row: Group(row, site, np.array([at])) for at, row in enumerate(rows)} | known
     for name in names:
         if name not in known:
@@ -86,19 +89,24 @@ def leading(groups: Sequence[Group], most: int) -> list[Group]:
     return [group._replace(at=group.at[: most - start]) for group, start in pairs if start < most]
 
 
-def picks_of(groups: Sequence[Group]) -> "Picks":
+def picks_of(groups: Sequence[Group]) -> Picks:
     sites = dict.fromkeys(group.site for group in groups)
     return {s: np.unique(np.hstack([g.at for g in groups if g.site == s])) for s in sites}
 
 
-def read(fit: "Fit", groups: Sequence[Group], exact: int = 0) -> list[list[Scalar]]:
+def read(
+    model: Model[Any], posterior: Posterior, groups: Sequence[Group], exact: int = 0
+) -> list[list[Scalar]]:
     """The scalars of each group. The first `exact` groups get any density that is known."""
     picks = picks_of(groups)
-    labels, (priors, prior_name) = scalars.labels(fit, picks), prior_of(fit, picks)
-    draws = {site: fit._on_a_line(site, x) for site, x in fit._excerpt(picks).items()}
-    turned = priors.keys() & fit._angles.keys()
+    labels, (priors, prior_name) = (
+        _labels(model, posterior, picks),
+        prior_of(model, posterior, picks),
+    )
+    draws = {site: model.on_a_line(site, x) for site, x in model.excerpt(posterior, picks).items()}
+    turned = priors.keys() & model.angles.keys()
     priors = {**priors, **{s: nearest_turn(priors[s], draws[s].mean(axis=(0, 1))) for s in turned}}
-    curves = _exact_curves(fit, picks_of(groups[:exact]))
+    curves = _exact_curves(model, posterior, picks_of(groups[:exact]))
 
     def scalar(site: str, at: int) -> Scalar:
         place = int(np.searchsorted(picks[site], at))
@@ -121,11 +129,18 @@ def caption(shown: Sequence[Scalar], total: int) -> str:
     return " ".join([some] * (len(shown) < total) + [bare] * any(s.prior is None for s in shown))
 
 
-def _exact_curves(fit: "Fit", picks: "Picks") -> dict[tuple[str, int], Curve]:
+def _labels(model: Model[Any], posterior: Posterior, picks: Picks) -> dict[str, list[str]]:
+    shapes = model.shapes(posterior)
+    return {site: model.labels.scalars(site, shapes[site], at) for site, at in picks.items()}
+
+
+def _exact_curves(
+    model: Model[Any], posterior: Posterior, picks: Picks
+) -> dict[tuple[str, int], Curve]:
     """Where a ready-made model's quantiles are exact, their slope gives the density."""
-    if not fit._regression or fit._program:
+    if not isinstance(posterior, ClosedForm):
         return {}
-    curves, known = {}, fit._marginals()
+    curves, known = {}, model.marginals(posterior)
     for site in picks.keys() - {"degree"}:
         some = known[site][picks[site]] if site == "beta" else known[site]  # type: ignore[index]
         quantiles = np.array([np.ravel(some.quantile(level)) for level in special.ndtr(_SCORES)])

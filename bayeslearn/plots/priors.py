@@ -8,10 +8,10 @@ import numpy as np
 
 from bayeslearn.conjugate.posterior import IndependentOfNoise, Posterior
 from bayeslearn.errors import ModelError
-from bayeslearn.models import exact
+from bayeslearn.models.model import Picks
+from bayeslearn.posterior.base import Sites
 
 if TYPE_CHECKING:
-    from bayeslearn.inference.result import Fit, Picks
     from bayeslearn.program.sites import Trace
     from bayeslearn.program.target import Target
 
@@ -22,31 +22,34 @@ _VALUES = 4_000_000
 _PROBES = 200
 
 
-def prior_of(fit: "Fit", picks: "Picks") -> tuple[Drawn, str]:
+def prior_of(model: Any, posterior: Any, picks: Picks) -> tuple[Drawn, str]:
     """The draws, and what to call them."""
-    rng, run = np.random.default_rng([fit.seed, 0, 0, 1]), fit._program
-    width = max(sum(map(len, picks.values())), run.target.size if run else 0)
+    rng = np.random.default_rng([posterior.seed, 0, 0, 1])
+    width = max(sum(map(len, picks.values())), posterior.target.size if posterior.of_program else 0)
     count = int(np.clip(_VALUES // width, _FEWEST, _MOST))
-    problem = fit._regression
-    if polynomial := fit._over_degrees:
-        weights, noise = polynomial.degree_prior, polynomial.problem.noise
-        sigma = np.full(count, np.nan) if noise.improper else np.sqrt(noise.sample(rng, count))
-        degree = rng.choice(len(weights), count, p=weights)
-        return {"degree": degree[:, None], "sigma": sigma[:, None]}, "prior"
-    if problem and (posterior := exact.posterior(problem)):
-        return _of_conjugate(fit, posterior, picks, count, rng)
+    if model.ready_made:
+        from bayeslearn.models import exact  # which loads formulas
+
+        if (weights := model.regression.degree_prior) is not None:
+            noise = model.regression.noise
+            sigma = np.full(count, np.nan) if noise.improper else np.sqrt(noise.sample(rng, count))
+            degree = rng.choice(len(weights), count, p=weights)
+            return {"degree": degree[:, None], "sigma": sigma[:, None]}, "prior"
+        if conjugate := exact.posterior(model.regression):
+            return _of_conjugate(conjugate, model.draws(posterior), picks, count, rng)
     with suppress(ModelError):  # from a distribution that cannot be drawn, or a changed global
-        if run:
-            return _of_program(run.target, run.chains.positions, picks, count, rng), "prior"
+        if posterior.of_program:
+            positions = posterior.chains.positions
+            return _of_program(posterior.target, positions, picks, count, rng), "prior"
     return {}, "prior"
 
 
 def _of_conjugate(
-    fit: "Fit", posterior: Posterior, picks: "Picks", count: int, rng: np.random.Generator
+    posterior: Posterior, draws: Sites, picks: Picks, count: int, rng: np.random.Generator
 ) -> tuple[Drawn, str]:
     """A prior that is scaled by an improper sigma is drawn at sigma's posterior median."""
     noise, directions = posterior.noise, posterior.directions
-    typical = np.median(fit.draws["sigma"]) ** 2 if noise.improper else noise.fixed
+    typical = np.median(draws["sigma"]) ** 2 if noise.improper else noise.fixed
     variance = noise._replace(fixed=typical).sample(rng, count)
     drawn = {} if noise.improper else {"sigma": np.sqrt(variance)[:, None]}
     for site in picks.keys() & {"beta", "mu"}:
@@ -63,7 +66,7 @@ def _of_conjugate(
 def _of_program(
     target: "Target",
     positions: np.ndarray,
-    picks: "Picks",
+    picks: Picks,
     count: int,
     rng: np.random.Generator,
 ) -> Drawn:

@@ -11,57 +11,57 @@ from bayeslearn.drawing import marginals
 from bayeslearn.drawing.canvas import Section
 from bayeslearn.drawing.densities import Curve
 from bayeslearn.errors import ModelError
+from bayeslearn.models.model import Model
 from bayeslearn.plots import parameters
+from bayeslearn.posterior.base import Posterior
 from bayeslearn.samplers.weights import flattening
 
 if TYPE_CHECKING:
-    from bayeslearn.inference.result import Fit
+    from bayeslearn.program.target import Target
 
 _MOST_PANELS = 12
 _FEWEST = 50  # effective draws
 _STEPS = 2 * np.sinh(np.linspace(-4, 4, 301))  # in posterior sds, and closest near 0
 
 
-def applies(fit: "Fit") -> bool:
-    if fit.method != "importance" or not fit._program:
-        return False
-    from bayeslearn.results.weighted_fit import WeightedFit  # which loads JAX
-
-    return isinstance(fit._program, WeightedFit)
+def applies(posterior: Posterior) -> bool:
+    return posterior.method == "importance" and posterior.point_axes == 1
 
 
-def section(fit: "Fit", names: Sequence[str]) -> Section:
-    if not applies(fit):
+def section(model: Model[Any], posterior: Any, names: Sequence[str]) -> Section:
+    if not applies(posterior):
         raise ModelError("This picture needs a fit by method='importance', with its model at hand.")
-    run: Any = fit._program
-    every = parameters.chosen(fit, names)
+    every = parameters.chosen(model, posterior, names)
     groups = parameters.leading(every, _MOST_PANELS)
-    shown = [scalar for group in parameters.read(fit, groups) for scalar in group]
+    shown = [scalar for group in parameters.read(model, posterior, groups) for scalar in group]
     # A proposal outside the support is stored as a row of zeros, with no weight.
-    positions, log_weights = (part[:, 0] for part in run.population)
+    positions, log_weights = (part[:, 0] for part in posterior.population)
     real = positions.any(axis=1) | (log_weights > -np.inf)
     positions, log_weights = positions[real], log_weights[real]
     weights = special.softmax(log_weights)
-    proposed = _values(fit, groups, positions)
+    proposed = _values(posterior.target, groups, positions)
     lines = _ridges(positions, log_weights, proposed)
-    heights = run.target.density.map(lines.reshape(-1, run.target.size)).log_likelihood
-    along = np.diagonal(_values(fit, groups, lines), axis1=0, axis2=2).T
+    heights = posterior.target.density.map(lines.reshape(-1, posterior.target.size)).log_likelihood
+    along = np.diagonal(_values(posterior.target, groups, lines), axis1=0, axis2=2).T
     panels = [
         partial(marginals.weighing, scalar=scalar, proposed=x, weights=weights, likelihood=curve)
         for scalar, x, curve in zip(
             shown, proposed.T, map(Curve, along, heights.reshape(along.shape)), strict=True
         )
     ]
-    worth = f"The {len(real):,} weighted draws are worth {run.weights.ess:,.0f} independent ones."
+    worth = (
+        f"The {len(real):,} weighted draws are worth {posterior.weights.ess:,.0f} independent ones."
+    )
     left_out = parameters.caption(shown, sum(len(group.at) for group in every))
     return Section(panels, True, f"{worth}\n{left_out}".strip())
 
 
-def _values(fit: "Fit", groups: Sequence[parameters.Group], positions: np.ndarray) -> np.ndarray:
+def _values(
+    target: "Target", groups: Sequence[parameters.Group], positions: np.ndarray
+) -> np.ndarray:
     """The groups' scalars at positions shaped (..., size), along a last axis."""
     from bayeslearn.program.rows import picked  # which loads JAX
 
-    target = fit._program.target  # type: ignore[union-attr]
     picks = parameters.picks_of(groups)
     nodes = {site: picked(target.trace.sites[site].value, at) for site, at in picks.items()}
     values = target.compute(nodes, positions)

@@ -1,5 +1,6 @@
 """One normal mean, fitted once by each method, and ways to read a figure back."""
 
+from dataclasses import replace
 from functools import cache
 
 import jax.numpy as jnp
@@ -31,6 +32,10 @@ MODELS = {"program": means, "ready-made": bl.Normal("y", prior=bl.priors.Normal(
 @cache
 def fitted(model, method):
     return bl.fit(MODELS[model], {"y": Y}, method=method, chains=2, seed=1)
+
+
+def edited(fit, **record):
+    return replace(fit, posterior=replace(fit.posterior, **record))
 
 
 def table(rows=60):

@@ -2,7 +2,6 @@ import gc
 import subprocess
 import sys
 import weakref
-from dataclasses import replace
 
 import jax.numpy as jnp
 import matplotlib as mpl
@@ -16,13 +15,13 @@ from scipy import stats
 
 import bayeslearn as bl
 from bayeslearn.drawing.densities import Span, bulk, smoothed
-from bayeslearn.plots import plot
 from tests.plots.fitted import (
     METHODS,
     MODELS,
     ODD,
     Y,
     drawn_words,
+    edited,
     fitted,
     labelled,
     outline,
@@ -48,7 +47,7 @@ def assert_density(x, height, truth, share):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("model", MODELS)
 def test_every_method_shows_its_marginals_over_the_prior(model, method):
-    axes = panels(plot(fitted(model, method), "marginals"))["mu"]
+    axes = panels(fitted(model, method).plot("marginals"))["mu"]
     assert_density(*visible(axes, "prior"), stats.norm(), 0.06)
     x, _, height = outline(axes, "posterior")
     mean, sd = fitted("ready-made", "exact").summary().loc["mu", ["mean", "sd"]]
@@ -57,7 +56,7 @@ def test_every_method_shows_its_marginals_over_the_prior(model, method):
 
 
 def test_exact_marginals_are_exact_and_an_improper_prior_is_left_out():
-    figure = plot(bl.fit(bl.Normal("y"), {"y": Y}))
+    figure = bl.fit(bl.Normal("y"), {"y": Y}).plot()
     x, _, height = outline(panels(figure)["mu"], "posterior")
     assert_density(x, height, stats.t(len(Y) - 1, Y.mean(), stats.sem(Y)), 0.005)
     assert not any(axes.lines for axes in figure.axes)
@@ -66,7 +65,7 @@ def test_exact_marginals_are_exact_and_an_improper_prior_is_left_out():
 
 def test_a_vague_prior_neither_squeezes_the_posterior_nor_vanishes():
     fit = bl.fit(bl.Normal("y", variance=1, prior=bl.priors.Normal(0, 1e6)), {"y": Y}, seed=1)
-    (axes,) = plot(fit).axes
+    (axes,) = fit.plot().axes
     assert np.ptp(axes.get_xlim()) < 12 / np.sqrt(len(Y))
     x, height = labelled(axes, "prior").get_data()
     assert np.interp(Y.mean(), x, height) == pytest.approx(stats.norm(0, 1e6).pdf(0), rel=0.2)
@@ -92,7 +91,7 @@ def test_only_what_depends_on_an_improper_site_loses_its_prior():
         numpyro.sample("y", dist.Normal(free, 1), obs=1.0)
         numpyro.sample("heads", dist.Bernoulli((count + 1) / 6), obs=1)
 
-    figure = plot(bl.fit(program, {}, seed=1))
+    figure = bl.fit(program, {}, seed=1).plot()
     shown = panels(figure)
     assert [name for name, axes in shown.items() if axes.lines] == ["count", "both[1]"]
     prior = stats.binom(4, 0.5).pmf(range(5))
@@ -105,7 +104,7 @@ def test_only_what_depends_on_an_improper_site_loses_its_prior():
 @pytest.mark.parametrize("model", MODELS)
 def test_importance_sampling_shows_its_four_parts(model):
     fit = fitted(model, "importance")
-    axes = panels(plot(fit))["mu"]
+    axes = panels(fit.plot())["mu"]
     heights, edges, _ = labelled(axes, "weighted draws").get_data()
     shares, (mean, sd) = heights * np.diff(edges), fit.summary().loc["mu", ["mean", "sd"]]
     assert shares @ (edges[1:] + edges[:-1]) / 2 == pytest.approx(mean, abs=0.05 * sd)
@@ -119,7 +118,7 @@ def test_importance_sampling_shows_its_four_parts(model):
 def test_one_predictor_gives_the_data_the_curve_and_both_bands(formula):
     data = table()
     fit = bl.fit(bl.Linear(formula), data)
-    axes = plot(fit, "curve", prob=0.8).axes[0]
+    axes = fit.plot("curve", prob=0.8).axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("x", "y")
     np.testing.assert_array_equal(axes.lines[0].get_xydata(), data[["x", "y"]])
     for label, of in ("80% for the mean", "mean"), ("80% for a new observation", "observation"):
@@ -132,7 +131,7 @@ def test_one_predictor_gives_the_data_the_curve_and_both_bands(formula):
 )
 def test_users_labels_stay_text_beside_factors(formula, x):
     fit = bl.fit(bl.Linear(formula.replace("y", f"`{ODD}`")), table().rename(columns={"y": ODD}))
-    figure = plot(fit, x=x)
+    figure = fit.plot(x=x)
     assert figure.axes[0].get_ylabel() == ODD
     assert ("with x = " if x else "_b") in drawn_words(figure)
     assert all(axes.get_position().width > 0.1 for axes in figure.axes)
@@ -140,7 +139,7 @@ def test_users_labels_stay_text_beside_factors(formula, x):
 
 def test_a_polynomial_shows_both_posteriors_over_degrees_and_the_averaged_curve():
     fit = bl.fit(bl.Polynomial("y ~ x", 5), table())
-    degrees, curve = plot(fit).axes
+    degrees, curve = fit.plot().axes
     bars = [[bar.get_height() for bar in bars] for bars in degrees.containers]
     np.testing.assert_allclose(bars, fit.degrees[["probability", "bic_probability"]].T)
     x, mean = labelled(curve, "mean").get_data()
@@ -153,7 +152,7 @@ def logistic():
 
 
 def test_a_decision_surface_marks_even_odds_and_their_interval(logistic):
-    _, *lines = plot(logistic, x=["x", "z"]).axes[0].collections
+    _, *lines = logistic.plot(x=["x", "z"]).axes[0].collections
     level = table(150)["g"].mode()[0]
     even, lower, upper = (
         logistic.predict(
@@ -167,7 +166,7 @@ def test_a_decision_surface_marks_even_odds_and_their_interval(logistic):
 
 
 def test_a_logistic_fit_shows_each_rows_probability_and_calibration(logistic):
-    rows, calibration, *_ = plot(logistic).axes
+    rows, calibration, *_ = logistic.plot().axes
     truth = table(150).assign(p=logistic.predict().mean).sort_values("p")[["p", "won"]]
     np.testing.assert_allclose(np.sort(labelled(rows, "probability").get_ydata()), truth["p"])
     tenths = truth.to_numpy(float).reshape(10, -1, 2).mean(axis=1)
@@ -176,7 +175,7 @@ def test_a_logistic_fit_shows_each_rows_probability_and_calibration(logistic):
 
 def test_a_probability_curve_holds_the_other_predictors_at_typical_values(logistic):
     data = table(150)
-    z, *edges = outline(plot(logistic, x="z").axes[0], "95% for the probability")
+    z, *edges = outline(logistic.plot(x="z").axes[0], "95% for the probability")
     new = pd.DataFrame({"z": z, "x": data["x"].quantile(0.5, "lower"), "g": data["g"].mode()[0]})
     np.testing.assert_allclose(edges, logistic.predict(new).interval(of="mean"))
 
@@ -185,21 +184,21 @@ def test_an_argument_that_is_no_predictor_gets_no_curve():
     def logged(y):
         numpyro.sample("log_y", dist.Normal(numpyro.sample("mu", dist.Normal())), obs=np.log(y))
 
-    assert list(panels(plot(bl.fit(logged, {"y": np.exp(Y)}, draws=100)))) == ["mu"]
+    assert list(panels(bl.fit(logged, {"y": np.exp(Y)}, draws=100).plot())) == ["mu"]
 
 
 def test_many_coefficients_become_a_list_of_intervals():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 61))).add_prefix("v")
     fit = bl.fit(bl.Linear("v0 ~ ."), data, seed=1)
-    *apart, listed = plot(fit).axes
+    *apart, listed = fit.plot().axes
     assert [axes.get_xlabel() for axes in apart] == ["Intercept", "sigma"]
     ends, truth = np.array(listed.collections[0].get_segments())[..., 0], fit.summary()[1:-1]
     np.testing.assert_allclose(ends, truth.iloc[:, 2:], atol=0.25 * truth["sd"].max())
-    assert list(panels(plot(fit, names=["sigma", "v7"]))) == ["sigma", "v7"]
+    assert list(panels(fit.plot(names=["sigma", "v7"]))) == ["sigma", "v7"]
 
 
 def test_a_fit_with_problems_says_so():
-    assert "problems" in drawn_words(plot(replace(fitted("ready-made", "exact"), problems=["No."])))
+    assert "problems" in drawn_words(edited(fitted("ready-made", "exact"), problems=["No."]).plot())
 
 
 @pytest.mark.parametrize(
@@ -218,7 +217,7 @@ def test_a_fit_with_problems_says_so():
 )
 def test_refusals(kinds, options, message):
     with pytest.raises(bl.ModelError, match=message):
-        plot(bl.fit(bl.Linear("y ~ x + z"), table()), *kinds, **options)
+        bl.fit(bl.Linear("y ~ x + z"), table()).plot(*kinds, **options)
 
 
 def test_a_selection_shows_its_inclusion_probabilities():
@@ -232,7 +231,7 @@ def test_a_selection_shows_its_inclusion_probabilities():
 
 def test_a_figure_is_its_callers_alone():
     settings, open_figures = dict(dict.items(mpl.rcParams)), plt.get_fignums()
-    figure = plot(fitted("ready-made", "exact"))
+    figure = fitted("ready-made", "exact").plot()
     assert figure._repr_png_().startswith(b"\x89PNG")
     assert (dict(dict.items(mpl.rcParams)), plt.get_fignums()) == (settings, open_figures)
     held = weakref.ref(figure)
@@ -244,12 +243,10 @@ def test_a_figure_is_its_callers_alone():
 def test_an_exact_fit_shows_and_plots_without_jax_or_pyplot():
     script = """
 import sys, bayeslearn as bl
-from bayeslearn.reports import display
 fit = bl.fit(bl.Linear("y ~ x"), {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]})
-display.text(fit), display.html(fit)
-assert "matplotlib" not in sys.modules and "draws" not in vars(fit)
-from bayeslearn.plots import plot
-plot(fit)
+repr(fit), fit._repr_html_()
+assert "matplotlib" not in sys.modules and "draws" not in vars(fit.posterior)
+fit.plot()
 assert not {"jax", "matplotlib.pyplot"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -8,9 +8,7 @@ import numpyro.distributions as dist
 import pytest
 
 import bayeslearn as bl
-from bayeslearn.plots import plot
-from bayeslearn.reports import display
-from tests.plots.fitted import METHODS, MODELS, ODD, drawn_words, fitted, table
+from tests.plots.fitted import METHODS, MODELS, ODD, drawn_words, edited, fitted, table
 
 
 def row(text, label):
@@ -22,7 +20,7 @@ def row(text, label):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_view_shows_the_summarys_numbers(model, method):
     fit = fitted(model, method)
-    text = display.text(fit)
+    text = repr(fit)
     assert all(words in text for words in [fit.name, method, *fit.priors.values()])
     assert all(words in text for words in fit.updates.values())
     assert ("  variance: " in text) == ((model, method) == ("program", "gibbs"))
@@ -36,27 +34,27 @@ def test_a_fit_loaded_without_its_program_still_shows_and_plots(method, tmp_path
     fit = fitted("program", method)
     fit.save(tmp_path / "fit.nc")
     loaded = bl.load(tmp_path / "fit.nc")
-    assert display.html(loaded) == display.html(fit)
-    assert [axes.get_xlabel() for axes in plot(loaded).axes] == ["variance", "sigma", "mu"]
+    assert loaded._repr_html_() == fit._repr_html_()
+    assert [axes.get_xlabel() for axes in loaded.plot().axes] == ["variance", "sigma", "mu"]
 
 
 def test_users_words_stay_text_in_every_view():
     data = table().rename(columns={"x": ODD})
     large, small = (bl.fit(bl.Linear(f"y ~ `{ODD}`{more}"), data) for more in (" + z", ""))
-    worried = replace(large, reason=ODD, updates={ODD: ODD}, notes=[ODD], problems=[ODD])
+    worried = edited(large, reason=ODD, updates={ODD: ODD}, notes=[ODD], problems=[ODD])
     results = [
         bl.compare({ODD: large, "b": small}),
-        bl.select(large.model, data),
+        bl.select(large.model.regression.model, data),
         bl.hypothesis(large, {ODD: 0}),
     ]
     pairs = [(repr(result), result._repr_html_()) for result in results]
-    for text, html in [*pairs, (display.text(worried), display.html(worried))]:
+    for text, html in [*pairs, (repr(worried), worried._repr_html_())]:
         assert "<b>" not in html
         assert "mathjax_ignore" in html
         assert unescape(html).count(ODD) == text.count(ODD) > 0
         # A colour of its own would be unreadable in one theme or the other.
         assert set(re.findall(r"[;{]color:(\w+|#)", html)) == {"inherit"}
-    assert f"Problem: {ODD}" in display.text(worried)
+    assert f"Problem: {ODD}" in repr(worried)
 
 
 def test_the_views_of_comparisons_end_in_their_verdict():
@@ -73,20 +71,21 @@ def test_the_views_of_comparisons_end_in_their_verdict():
 
 def test_a_formulas_updates_go_by_plain_names():
     updates = {"degree": "enumeration, with 'effects', 'level' integrated out", "level": "slice"}
-    text = display.text(replace(fitted("ready-made", "exact"), updates=updates))
+    text = repr(edited(fitted("ready-made", "exact"), updates=updates))
     assert "with 'slopes', 'intercept' integrated out\n  intercept: slice" in text
 
 
 def test_a_polynomial_shows_its_degrees():
     fit = bl.fit(bl.Polynomial("y ~ x", 4), table())
-    assert row(display.text(fit), "2") == pytest.approx(list(fit.degrees.loc[2]), rel=5e-3)
+    assert row(repr(fit), "2") == pytest.approx(list(fit.degrees.loc[2]), rel=5e-3)
 
 
 def test_long_lists_are_cut_and_say_so():
     many = {f"site{at}": "slice" for at in range(500)}
     priors = {name: f"Normal({at}, 1)" for at, name in enumerate(many)}
-    fit = replace(fitted("ready-made", "exact"), updates=many, priors=priors, notes=list(many))
-    text = display.text(fit)
+    fit = edited(fitted("ready-made", "exact"), updates=many, notes=list(many))
+    fit = replace(fit, model=replace(fit.model, priors=priors))
+    text = repr(fit)
     assert "site3 and 496 more: slice" in text
     assert "and 488 more" in text
     assert "492 more in .notes" in text
@@ -95,7 +94,7 @@ def test_long_lists_are_cut_and_say_so():
 
 def test_a_sharp_interval_gets_the_digits_that_it_needs():
     fit = bl.fit(bl.Normal("y"), {"y": 1e6 + table()["z"]})
-    shown, (mean, sd, low, high) = row(display.text(fit), "mu"), fit.summary().loc["mu"]
+    shown, (mean, sd, low, high) = row(repr(fit), "mu"), fit.summary().loc["mu"]
     assert shown == pytest.approx([mean, sd, low, high], abs=sd / 10)
 
 
@@ -108,14 +107,14 @@ def test_a_huge_deterministic_site_is_never_drawn_whole():
 
     x, noise = np.random.default_rng(0).normal(size=(2, 100_000))
     fit = bl.fit(line, {"x": x, "y": x + noise}, seed=1)
-    text = display.text(fit)
+    text = repr(fit)
     assert "7 of 100,002 rows" in text
     slope = x @ (x + noise) / (x @ x + 1)
     for label, truth in ("slope", slope), ("mean[3]", slope * x[3]), ("after", 2 * slope):
         mean, sd, *_ = row(text, label)
         assert mean == pytest.approx(truth, abs=0.2 * sd)
-    words = drawn_words(plot(fit))
+    words = drawn_words(fit.plot())
     assert "95% for a new observation" in words
     assert "1,002 of 100,002 values" in words
-    assert "draws" not in vars(fit)
-    assert not fit._evidences
+    assert "draws" not in vars(fit.posterior)
+    assert not fit.posterior.evidences
