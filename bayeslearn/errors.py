@@ -6,15 +6,37 @@ from numbers import Integral, Real
 
 
 class ModelError(ValueError):
-    """The model cannot be fitted as written, or cannot give what was asked of it."""
+    """The model cannot be fitted as written, or cannot give what was asked of it.
+
+    Example:
+        >>> try:
+        ...     line.at_degree(2)
+        ... except bl.ModelError as refusal:
+        ...     print(refusal)
+        Only a bl.Polynomial of unknown degree has degrees to weigh, unlike Linear('y ~ x').
+    """
 
 
 class DataError(ValueError):
-    """The data do not suit the model, or the fits being compared saw different data."""
+    """The data do not suit the model, or the fits being compared saw different data.
+
+    Example:
+        >>> try:
+        ...     bl.fit(bl.Linear("y ~ age"), table)
+        ... except bl.DataError as refusal:
+        ...     print("age" in str(refusal))
+        True
+    """
 
 
 class FitWarning(UserWarning):
-    """A fit ended with problems. They are listed in `fit.problems`."""
+    """A fit ended with problems. They are listed in `fit.problems`.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=bl.FitWarning):
+        ...     fit = bl.fit(bl.Linear("y ~ x"), table)  # which now raises if it has problems
+    """
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

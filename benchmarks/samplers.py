@@ -26,7 +26,7 @@ def blackjax_walk(model, data, pilot):
 
     from bayeslearn.program.tracing import unflatten
 
-    layout, starts = pilot.target.trace.layout, pilot.chains.positions[:, -1]
+    layout, starts = pilot.posterior.target.trace.layout, pilot.posterior.chains.positions[:, -1]
 
     def chain(key, start, data):
         def log_density(position):
@@ -52,7 +52,7 @@ def blackjax_walk(model, data, pilot):
 
 
 def step_of(pilot):
-    run = pilot.chains.run
+    run = pilot.posterior.chains.run
     return np.exp(run.state.log_scale[0]) * run.tuning
 
 

@@ -176,9 +176,9 @@ def test_a_copy_does_not_depend_on_how_a_process_orders_a_distributions_arrays(t
         print(dist.Normal.gather_pytree_data_fields().index("loc"))
     """
     sending = """
-        from bayeslearn.posterior import blocks as blocked
+        from bayeslearn.posterior import blocks
         from tests.test_pickling import SLOW, XY, line, quiet_fit
-        blocked.VALUES_PER_BLOCK = 1000
+        blocks.VALUES_PER_BLOCK = 1000
         series, prediction = SLOW["rules"](), quiet_fit(line, XY).predict()
         sent = pickle.dumps((series, prediction))
         path.write_bytes(pickle.dumps((sent, series.predict().mean, prediction.draws)))
@@ -199,7 +199,7 @@ def test_a_copy_does_not_depend_on_how_a_process_orders_a_distributions_arrays(t
 @pytest.mark.slow
 def test_loaded_fits_are_copied(tmp_path):
     fit = QUICK["lambda"]()
-    for model in (None, fit.target.program):
+    for model in (None, fit.model):
         loaded = reloaded(fit, tmp_path, model)
         for twin in copies(loaded):
             pd.testing.assert_frame_equal(twin.summary(), loaded.summary())

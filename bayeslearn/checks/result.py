@@ -28,6 +28,11 @@ class Calibration(Shown):
         draws: How many draws of each fit were ranked.
         seed: Passing it to `calibrate` again repeats this result.
         notes: How many fits had problems or were refused, and the first reason.
+
+    Example:
+        >>> model = bl.Normal("y", variance=1, prior=bl.priors.Normal(0, 1))
+        >>> bl.calibrate(model, table, simulations=20, seed=0).table.index.tolist()
+        ['mu', 'log likelihood']
     """
 
     ranks: pd.DataFrame

@@ -41,7 +41,7 @@ def entry_of(name: str, given: Any, se: float, loo: bool) -> Entry:
         assert carried is not None
         return Entry(carried, pointwise, given)
     return Entry(
-        comparison_record.of(given.model, given.posterior, se),
+        comparison_record.of(given.bound, given.posterior, se),
         pointwise,
         given,
         f"{given.name}, by method {given.method!r}",
@@ -89,7 +89,7 @@ def fitted_entries(
             counting = " Rows are counted without those dropped." * bool(dropped)
             raise type(refusal)(f"{name!r} cannot be fitted. {refusal}{counting}") from None
         if dropped:
-            noted = replace(found.model, dropped_rows=dropped, notes=[note, *found.model.notes])
+            noted = replace(found.bound, dropped_rows=dropped, notes=[note, *found.bound.notes])
             found = Fit(noted, found.posterior)
         return entry_of(name, found, se, loo)
 

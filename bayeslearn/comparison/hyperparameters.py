@@ -92,8 +92,8 @@ class _PriorSetting(Hyperparameter):
 
 def hyperparameter_of(fit: Fit, name: str | None) -> Hyperparameter | str:
     """The hyperparameter of this name, or the end of a sentence on why the fit has none."""
-    if isinstance(fit.model, RegressionModel):
-        return _of_ready_made(fit.model.regression, name)
+    if isinstance(fit.bound, RegressionModel):
+        return _of_ready_made(fit.bound.regression, name)
     if (run := samples_of(fit)) is None:
         return "the fit has no model."
     from bayeslearn.program.arguments import parameters

@@ -27,12 +27,12 @@ def as_program(fit: Fit) -> Fit | None:
         return None
     from bayeslearn.models.program_model import ProgramModel  # exact fits load no JAX
 
-    return Fit(ProgramModel.of(samples.target), samples) if fit.model.ready_made else fit
+    return Fit(ProgramModel.of(samples.target), samples) if fit.bound.ready_made else fit
 
 
 def evidence_of(fit: Fit, se: float) -> Evidence:
     """With every unknown constant taken as 1. The caller sees to it that they cancel."""
-    return fit.model.evidence(fit.posterior, se)
+    return fit.bound.evidence(fit.posterior, se)
 
 
 def refit(like: Fit, program: Any, arguments: Mapping[str, Any], purpose: str) -> Fit:

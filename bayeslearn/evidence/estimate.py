@@ -33,7 +33,19 @@ class LogEstimate:
 
 @dataclass(frozen=True)
 class Evidence(LogEstimate):
-    """The log of p(data | model). `se` is 0 if it is exact, and NaN if it is `approximate`."""
+    """The log of p(data | model), as `fit.evidence()` gives it.
+
+    Attributes:
+        log: The natural log of the evidence.
+        se: Its Monte Carlo standard error: 0 if it is exact, and NaN if it is `approximate`.
+        method: The one that gave it.
+        problems: Reasons not to trust it. It is `reliable` if there are none.
+
+    Example:
+        >>> rough = line.evidence(method="bic")
+        >>> rough.approximate, rough.reliable
+        (True, False)
+    """
 
     log: float
     se: float

@@ -51,4 +51,4 @@ def sample(
         base = around(start)
     fit = fit_program(density_program(log_density, base), {}, settings)
     bare: dict[str, Any] = {"priors": {}, "unnormalised": {}, "of_log_density": True}
-    return announce(Fit(replace(fit.model, **bare), fit.posterior))
+    return announce(Fit(replace(fit.bound, **bare), fit.posterior))

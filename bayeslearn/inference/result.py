@@ -36,7 +36,7 @@ class Fit(Shown):
     Every member works on every fit, or raises a `ModelError` that gives the reason.
 
     Attributes:
-        model: The program or the regression, with its data.
+        bound: The `Model`: a program or a regression, bound to its data.
         posterior: In closed form, or as draws that may have weights.
 
     Example:
@@ -45,13 +45,18 @@ class Fit(Shown):
         ('exact', ['beta', 'sigma'], [])
     """
 
-    model: Model[Any]
+    bound: Model[Any]
     posterior: Posterior
+
+    @property
+    def model(self) -> Any:
+        """The ready-made model or the program that was fitted, to fit again to other data."""
+        return self.bound.unbound
 
     @property
     def name(self) -> str:
         """The model, as it is printed."""
-        return self.model.name
+        return self.bound.name
 
     @property
     def method(self) -> str:
@@ -66,7 +71,7 @@ class Fit(Shown):
     @property
     def updates(self) -> Mapping[str, str]:
         """Under Gibbs sampling, the update that each site got."""
-        return self.model.updates(self.posterior)
+        return self.bound.updates(self.posterior)
 
     @property
     def seed(self) -> int:
@@ -76,7 +81,7 @@ class Fit(Shown):
     @property
     def priors(self) -> Mapping[str, str]:
         """The prior of each parameter, in words. Empty for a fit by `bl.sample`."""
-        return self.model.priors
+        return self.bound.priors
 
     @property
     def problems(self) -> list[str]:
@@ -86,32 +91,32 @@ class Fit(Shown):
     @property
     def notes(self) -> list[str]:
         """Things worth knowing that do not make the fit wrong."""
-        return [*self.model.notes, *self.posterior.notes]
+        return [*self.bound.notes, *self.posterior.notes]
 
     @property
     def observed(self) -> Mapping[str, Observed]:
         """The data at each observed site."""
-        return self.model.observed
+        return self.bound.observed
 
     @property
     def dropped_rows(self) -> tuple[int, ...]:
         """The positions of the table's rows that `missing="drop"` left out."""
-        return self.model.dropped_rows
+        return self.bound.dropped_rows
 
     @property
     def unnormalised(self) -> Mapping[str, Unnormalised]:
         """The parts of the model whose density has an unknown constant, and why."""
-        return self.model.unnormalised
+        return self.bound.unnormalised
 
     @property
     def labels(self) -> Labels:
         """The names of the parameters' axes, and their coordinates."""
-        return self.model.labels
+        return self.bound.labels
 
     @property
     def fingerprint(self) -> Fingerprint:
         """Hashes of the observed values, which must match for evidences to be compared."""
-        return self.model.fingerprint
+        return self.bound.fingerprint
 
     @property
     def sample_stats(self) -> Mapping[str, np.ndarray]:
@@ -126,7 +131,7 @@ class Fit(Shown):
     @cached_property
     def draws(self) -> Mapping[str, np.ndarray]:
         """Equally weighted posterior draws by name, each shaped (chain, draw, ...)."""
-        return self.model.draws(self.posterior)
+        return self.bound.draws(self.posterior)
 
     @cached_property
     def weighted_draws(self) -> Mapping[str, np.ndarray]:
@@ -136,7 +141,7 @@ class Fit(Shown):
                 "Only a fit by importance sampling or SMC has weighted draws, and only with its "
                 "model at hand and no discrete site. Use .draws."
             )
-        return self.model.parameters(self.posterior.points)
+        return self.bound.parameters(self.posterior.points)
 
     def summary(self, prob: float = 0.95, *, kind: IntervalKind = "eti") -> "pd.DataFrame":
         """The posterior mean, sd and interval of each scalar parameter.
@@ -153,7 +158,7 @@ class Fit(Shown):
             >>> line.summary(0.9).columns.tolist()
             ['mean', 'sd', 'eti90_lb', 'eti90_ub']
         """
-        return summary.summary(self.model, self.posterior, prob, kind)
+        return summary.summary(self.bound, self.posterior, prob, kind)
 
     def mode(self) -> "pd.Series":
         """The joint posterior mode, in the parameters' own units.
@@ -165,7 +170,7 @@ class Fit(Shown):
             >>> line.mode().index.tolist()
             ['Intercept', 'x', 'sigma']
         """
-        return summary.point(self.model.maximum(self.posterior, "map"), self.labels, "mode")
+        return summary.point(self.bound.maximum(self.posterior, "map"), self.labels, "mode")
 
     def mle(self) -> "pd.Series":
         """The maximum-likelihood estimate. Refused unless it is a single interior point.
@@ -177,7 +182,7 @@ class Fit(Shown):
             >>> print(line.mle()["x"].round(2))
             2.1
         """
-        return summary.point(self.model.maximum(self.posterior, "mle"), self.labels, "mle")
+        return summary.point(self.bound.maximum(self.posterior, "mle"), self.labels, "mle")
 
     def predict(self, new: Any = None, *, site: str | None = None) -> Prediction:
         """The posterior predictive distribution of the response.
@@ -195,7 +200,7 @@ class Fit(Shown):
             >>> lower.shape
             (2,)
         """
-        return self.model.predict(self.posterior, new, site, from_prior=False)
+        return self.bound.predict(self.posterior, new, site, from_prior=False)
 
     def prior_predictive(self, new: Any = None, *, site: str | None = None) -> Prediction:
         """What the model expects before it sees the response. The prior must be proper.
@@ -211,7 +216,7 @@ class Fit(Shown):
             >>> bl.fit(model, table, seed=0).prior_predictive().draws.shape
             (4, 1000, 5)
         """
-        return self.model.predict(self.posterior, new, site, from_prior=True)
+        return self.bound.predict(self.posterior, new, site, from_prior=True)
 
     def evidence(
         self, *, se: float = USUAL_ERROR, method: str = "auto", shared: Collection[str] = ()
@@ -240,7 +245,7 @@ class Fit(Shown):
         if method == "bic":  # which ignores the prior
             return approximation(-self.bic() / 2, method)
         comparison_record.require_normalised(self.unnormalised, as_names("shared", shared))
-        return self.model.evidence(self.posterior, se, method)
+        return self.bound.evidence(self.posterior, se, method)
 
     def bic(self, at: Estimate = "mle") -> float:
         """The Bayesian information criterion (Schwarz 1978). Lower is better.
@@ -256,7 +261,7 @@ class Fit(Shown):
             14.2
         """
         require_choice("at", at, ("mle", "map"))
-        return self.model.criteria(self.posterior, at).bic
+        return self.bound.criteria(self.posterior, at).bic
 
     def aic(self, at: Estimate = "mle") -> float:
         """Akaike's (1974) information criterion. Lower is better.
@@ -272,7 +277,7 @@ class Fit(Shown):
             15.4
         """
         require_choice("at", at, ("mle", "map"))
-        return self.model.criteria(self.posterior, at).aic
+        return self.bound.criteria(self.posterior, at).aic
 
     def log_likelihood(self) -> Mapping[str, np.ndarray]:
         """The log likelihood of each observation at each draw. It is refused where `loo` is.
@@ -285,7 +290,7 @@ class Fit(Shown):
             >>> line.log_likelihood()["y"].shape
             (4, 1000, 5)
         """
-        return loo.log_likelihood(self.model, self.posterior)
+        return loo.log_likelihood(self.bound, self.posterior)
 
     def loo(self, site: str | None = None) -> Any:
         """Leave-one-out cross-validation by Pareto smoothing (Vehtari, Gelman and Gabry 2017).
@@ -305,7 +310,7 @@ class Fit(Shown):
             >>> bl.fit(bl.Normal("height"), {"height": heights}, seed=0).loo().n_data_points
             100
         """
-        return loo.leave_one_out(self.model, self.posterior, site)
+        return loo.leave_one_out(self.bound, self.posterior, site)
 
     @property
     def idata(self) -> "xr.DataTree":
@@ -332,7 +337,7 @@ class Fit(Shown):
             >>> sorted(line.to_arviz(log_likelihood=True).children)
             ['constant_data', 'log_likelihood', 'log_prior', 'observed_data', 'posterior']
         """
-        return export.to_arviz(self.model, self.posterior, log_likelihood, predictive, prior)
+        return export.to_arviz(self.bound, self.posterior, log_likelihood, predictive, prior)
 
     def plot(self, *kinds: str, **options: Any) -> "Figure":
         """The pictures that suit this fit, or those that are named, in one figure.
@@ -352,7 +357,7 @@ class Fit(Shown):
         """
         from bayeslearn.plots.plot import plot  # which loads matplotlib
 
-        return plot(self.model, self.posterior, *kinds, **options)
+        return plot(self.bound, self.posterior, *kinds, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one netCDF file, which `bl.load` and ArviZ both open.
@@ -367,7 +372,7 @@ class Fit(Shown):
         """
         from bayeslearn.storage.saving import save  # which loads xarray and pandas
 
-        save(self.model, self.posterior, path)
+        save(self.bound, self.posterior, path)
 
     def without(self, *sites: str) -> "Fit":
         """The same fit, less deterministic sites that are too long to summarise, export or save.
@@ -386,27 +391,27 @@ class Fit(Shown):
             >>> list(bl.fit(program, {"y": table["y"]}, seed=0).without("residual").draws)
             ['mu']
         """
-        known = self.model.optional_sites(self.posterior)
+        known = self.bound.optional_sites(self.posterior)
         if unknown := [site for site in sites if site not in known]:
             raise ModelError(
                 f"Only deterministic sites ({quoted(known) or 'none here'}) can be left out, and "
                 f"{quoted(unknown)} is not one."
             )
-        return Fit(self.model, self.posterior.without(sites))
+        return Fit(self.bound, self.posterior.without(sites))
 
     @property
     def degree_probabilities(self) -> "pd.Series":
         """The posterior probability of each degree of a `Polynomial` whose degree is unknown."""
         from bayeslearn.models import degrees  # which loads pandas
 
-        return degrees.probabilities(self.model, self.posterior)
+        return degrees.probabilities(self.bound, self.posterior)
 
     @property
     def degrees(self) -> "pd.DataFrame":
         """By degree of such a polynomial: its prior, evidence, probability and BIC."""
         from bayeslearn.models import degrees  # which loads pandas
 
-        return degrees.table(self.model, self.posterior)
+        return degrees.table(self.bound, self.posterior)
 
     def at_degree(self, degree: int) -> "Fit":
         """The exact fit of a `Polynomial` of unknown degree, given the degree.
@@ -424,7 +429,7 @@ class Fit(Shown):
         """
         from bayeslearn.models import degrees  # which loads pandas
 
-        return Fit(*degrees.at_degree(self.model, degree))
+        return Fit(*degrees.at_degree(self.bound, degree))
 
     def as_prior(self) -> "Conjugate":
         """An exact conjugate posterior, as the prior for the same model on further rows.
@@ -438,7 +443,7 @@ class Fit(Shown):
         """
         from bayeslearn.models.batches import as_prior  # which loads pandas
 
-        return as_prior(self.model, self.posterior)
+        return as_prior(self.bound, self.posterior)
 
     def _page(self) -> list[Block]:
-        return display.page(self.model, self.posterior)
+        return display.page(self.bound, self.posterior)

@@ -51,6 +51,11 @@ class Model[P: Posterior](ABC):
     labels: Labels = field(default_factory=Labels)
     angles: Mapping[str, float] = field(default_factory=dict)
 
+    @property
+    @abstractmethod
+    def unbound(self) -> Any:
+        """What `bl.fit` takes."""
+
     @abstractmethod
     def predict(self, posterior: P, new: Any, site: str | None, from_prior: bool) -> Prediction:
         """At new rows or, if `new` is None, at the fitted ones."""

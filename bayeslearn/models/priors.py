@@ -36,14 +36,28 @@ _LARGEST_SHAPE = 1e8  # beyond it, rounding in log Gamma(shape) shows in the evi
 
 @dataclass(frozen=True)
 class Flat:
-    """Flat on every coefficient, and 1/sigma^2 on the variance. Slopes get no Bayes factor."""
+    """Flat on every coefficient, and 1/sigma^2 on the variance. Slopes get no Bayes factor.
+
+    The posterior is then the classical one: its intervals are those of least squares.
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior=bl.priors.Flat())
+        >>> bl.fit(model, table).summary()["mean"].round(2).tolist()[:2]
+        [0.8, 2.1]
+    """
 
 
 @dataclass(frozen=True)
 class JZS:
-    """Jeffreys-Zellner-Siow: a `GPrior` with g ~ InvGamma(1/2, n scale^2 / 2).
+    """The default of `Linear` (Liang et al. 2008): a `GPrior` with g ~ InvGamma(1/2, n scale^2 / 2).
 
-    `scale` is that of the resulting Cauchy prior on standardised slopes.
+    Args:
+        scale: That of the resulting Cauchy prior on standardised slopes.
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior=bl.priors.JZS(scale=0.5))
+        >>> bl.fit(model, table).method
+        'exact'
     """
 
     scale: float = math.sqrt(2) / 4
@@ -54,9 +68,17 @@ class JZS:
 
 @dataclass(frozen=True)
 class GPrior:
-    """Zellner's prior: slopes ~ N(0, g sigma^2 (Xc'Xc)^-1) on centred columns.
+    """Zellner's (1986) prior: slopes ~ N(0, g sigma^2 (Xc'Xc)^-1) on centred columns.
 
-    The intercept is flat and the variance has 1/sigma^2. By default g is the number of rows.
+    The intercept is flat and the variance has 1/sigma^2.
+
+    Args:
+        g: By default the number of rows. The slopes are shrunk by g / (1 + g).
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior=bl.priors.GPrior(g=1))
+        >>> bl.fit(model, table).summary()["mean"].round(2).tolist()[1]
+        1.05
     """
 
     g: float | None = None
@@ -68,7 +90,17 @@ class GPrior:
 
 @dataclass(frozen=True)
 class CauchyEffect:
-    """The Bayesian t-test's prior (Rouder et al. 2009): (mu - null) / sigma ~ Cauchy(0, scale)."""
+    """The Bayesian t-test's prior (Rouder et al. 2009): (mu - null) / sigma ~ Cauchy(0, scale).
+
+    Args:
+        scale: The effect size that is exceeded with prior probability 1/2.
+        null: The mean under the null hypothesis.
+
+    Example:
+        >>> model = bl.Normal("y", prior=bl.priors.CauchyEffect(null=4))
+        >>> bl.fit(model, table).method
+        'exact'
+    """
 
     scale: float = math.sqrt(2) / 2
     null: float = 0.0
@@ -82,8 +114,16 @@ class CauchyEffect:
 class Conjugate:
     """Normal-inverse-gamma: each coefficient ~ N(mean, (scale sigma)^2), intercept included.
 
-    For correlated coefficients with covariance sigma^2 V, pass the lower Cholesky factor of V as
-    `scale`. `fit.as_prior()` returns a posterior in this form, and sets `learned_on`.
+    Args:
+        mean: One number, one for each coefficient, or a dict by term.
+        scale: The same. Or, for a covariance of sigma^2 V, the lower Cholesky factor of V.
+        shape, rate: Those of the inverse gamma prior of sigma^2. Both 0 give it 1/sigma^2.
+        learned_on: Set by `fit.as_prior()`, so that further rows are coded as the first were.
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior=bl.priors.Conjugate(0, 10, shape=2, rate=1))
+        >>> bl.fit(model, table).method
+        'exact'
     """
 
     mean: PerCoefficient = 0.0
@@ -109,7 +149,17 @@ class Conjugate:
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """Each coefficient ~ N(mean, sd^2), intercept included, independently of sigma."""
+    """Each coefficient ~ N(mean, sd^2), intercept included, independently of sigma.
+
+    Args:
+        mean, sd: Each is one number, one for each coefficient, or a dict by term.
+        shape, rate: Those of the inverse gamma prior of sigma^2. Both 0 give it 1/sigma^2.
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior=bl.priors.Normal(0, {"Intercept": 10, "x": 2}))
+        >>> bl.fit(model, table).method
+        'exact'
+    """
 
     mean: PerCoefficient = 0.0
     sd: PerCoefficient = 1.0
@@ -125,7 +175,17 @@ class Normal:
 
 @dataclass(frozen=True, eq=False)
 class Laplace:
-    """Each slope ~ Laplace(0, scale), independently of sigma. The intercept keeps its default."""
+    """Each slope ~ Laplace(0, scale), independently of sigma. The intercept keeps its default.
+
+    This is the Bayesian lasso (Park and Casella 2008), but with a scale in the units of the slopes.
+
+    Args:
+        scale: One number, one for each slope, or a dict by term.
+        shape, rate: Those of the inverse gamma prior of sigma^2. Both 0 give it 1/sigma^2.
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior=bl.priors.Laplace(scale=0.5))
+    """
 
     scale: PerCoefficient = 1.0
     _: KW_ONLY
@@ -143,6 +203,14 @@ class PerTerm:
 
     Every term needs one, except that "Intercept" and "sigma" keep their defaults if left out.
     A scalar distribution applies to each column of its term.
+
+    Args:
+        distributions: By term.
+
+    Example:
+        >>> model = bl.Linear("y ~ x", prior={"x": dist.StudentT(3), "sigma": dist.HalfNormal(5)})
+        >>> type(model.prior).__name__
+        'PerTerm'
     """
 
     distributions: Mapping[str, Any]

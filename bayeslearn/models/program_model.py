@@ -60,6 +60,10 @@ class ProgramModel(Model[Samples]):
             angles=measures.angles(target),
         )
 
+    @property
+    def unbound(self) -> Any:
+        return self.target.program
+
     def shapes(self, posterior: Samples) -> dict[str, tuple[int, ...]]:
         return {site: node.shape for site, node in posterior.nodes.items()}
 
@@ -130,6 +134,8 @@ class ProgramModel(Model[Samples]):
     def likelihood_sites(
         self, posterior: Samples, site: str | None
     ) -> Mapping[str, np.ndarray | None]:
+        if self.of_log_density:
+            return {}
         pointwise = posterior.pointwise
         return {name: pointwise.repeats(name) for name in pointwise.sites(site)}
 

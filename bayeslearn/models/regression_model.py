@@ -62,6 +62,10 @@ class RegressionModel(Model["Solved"]):
             labels=Labels(dims, {"term": regression.columns}, bare=frozenset({"beta"})),
         )
 
+    @property
+    def unbound(self) -> Any:
+        return self.regression.model
+
     def parameters(self, sites: Sites) -> Sites:
         degree = {"degree": sites["degree"]} if self.degrees else {}
         return degree | self.regression.sites(self.regression.coefficients(sites))

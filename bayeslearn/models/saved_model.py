@@ -17,6 +17,10 @@ class SavedModel(Model[Recorded]):
 
     record: dict[str, Any]
 
+    @property
+    def unbound(self) -> NoReturn:
+        raise needs_model("Fitting again")
+
     def shapes(self, posterior: Recorded) -> dict[str, tuple[int, ...]]:
         known = {site: marginal.mean.shape for site, marginal in posterior.marginals.items()}
         return known or super().shapes(posterior)

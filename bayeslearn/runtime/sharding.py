@@ -31,6 +31,9 @@ class Sharded:
         over: "chains" gives each device all the data and a share of the chains, particles or
             proposals. "rows" gives each a share of the data.
         devices: By default all of JAX's, in every process that `jax.distributed` has joined.
+
+    Example:
+        >>> device = bl.Sharded("rows")  # for bl.fit(program, data, device=device)
     """
 
     over: str = "chains"

@@ -26,6 +26,10 @@ class NUTS:
         max_tree_depth: A trajectory has fewer than 2**max_tree_depth steps.
         thin: Transitions for each kept draw. By default 1, or 2 where the posterior is far enough
             from normal for draws to be correlated, and transitions are cheap.
+
+    Example:
+        >>> bl.fit(bl.Normal("y", variance=4), table, method=bl.NUTS(thin=2), seed=0).method
+        'nuts'
     """
 
     target_accept: float | None = None
@@ -51,12 +55,18 @@ class NUTS:
 class ChEES:
     """Hamiltonian Monte Carlo on many short chains, which all take the same number of steps.
 
+    That number is tuned by the criterion of Hoffman, Radul and Sountsov (2021).
+
     Attributes:
         subchains: How many share the start and the draws of each of the fit's chains. By default
             16, or fewer if that leaves any with under 8 draws.
         max_steps: In one trajectory.
         thin: Transitions for each kept draw. By default enough to halve their correlation, up to 8.
         target_accept, warmup, init: As for `NUTS`. Every subchain makes the warm-up draws.
+
+    Example:
+        >>> bl.fit(bl.Normal("y", variance=4), table, method=bl.ChEES(subchains=8), seed=0).method
+        'chees'
     """
 
     subchains: int | None = None
@@ -88,7 +98,7 @@ class ChEES:
 
 @dataclass(frozen=True, kw_only=True)
 class Metropolis:
-    """The Metropolis-Hastings sampler.
+    """The Metropolis-Hastings sampler (Hastings 1970).
 
     Attributes:
         proposal: "walk" is a normal random walk. A function from the present values to NumPyro
@@ -99,6 +109,10 @@ class Metropolis:
         thin: Steps for each kept draw. By default 4, and 3 more for each parameter, up to 200.
         warmup: Warm-up draws per chain, each of `thin` steps. By default 300.
         init: Starting values, as for `NUTS`.
+
+    Example:
+        >>> bl.fit(bl.Normal("y", variance=4), table, method=bl.Metropolis(thin=8), seed=0).method
+        'metropolis'
     """
 
     proposal: str | Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] = "walk"
@@ -117,7 +131,7 @@ class Metropolis:
 
 @dataclass(frozen=True, kw_only=True)
 class Gibbs:
-    """The Gibbs sampler, with its updates derived from the program.
+    """The Gibbs sampler (Geman and Geman 1984), with its updates derived from the program.
 
     Attributes:
         conditionals: Your own updates, by site name. Each is a function from the present values,
@@ -127,6 +141,10 @@ class Gibbs:
         thin: Sweeps for each kept draw. By default warm-up chooses.
         warmup: Warm-up sweeps per chain. By default 200.
         init: Starting values, as for `NUTS`.
+
+    Example:
+        >>> bl.fit(bl.Normal("y", variance=4), table, method=bl.Gibbs(warmup=50), seed=0).method
+        'gibbs'
     """
 
     conditionals: Mapping[str, Callable[[Any], Any]] | None = None
@@ -146,13 +164,17 @@ class Gibbs:
 
 @dataclass(frozen=True, kw_only=True)
 class Importance:
-    """Self-normalised importance sampling.
+    """Self-normalised importance sampling, checked by its Pareto k (Vehtari et al. 2024).
 
     Attributes:
         proposal: "student" is a Student t at each mode, adapted on pilot draws. "prior" is the
             prior. A dict gives a NumPyro distribution for each latent site.
         size: The number of proposals. By default enough to be worth `chains * draws` independent
             draws, and at most ten times that.
+
+    Example:
+        >>> bl.fit(bl.Normal("y", variance=4), table, method=bl.Importance(size=8000), seed=0).method
+        'importance'
     """
 
     proposal: str | Mapping[str, Any] = "student"
@@ -166,7 +188,16 @@ class Importance:
 
 @dataclass(frozen=True, kw_only=True)
 class SMC:
-    """Sequential Monte Carlo from the prior, in 32 or more independent runs of `particles` each."""
+    """Sequential Monte Carlo, tempered from the prior (Del Moral, Doucet and Jasra 2006).
+
+    Attributes:
+        particles: In each of 32 or more independent runs, whose spread gives the errors.
+
+    Example:
+        >>> model = bl.Normal("y", variance=4, prior=bl.priors.Normal(0, 10))
+        >>> bl.fit(model, table, method=bl.SMC(particles=512), seed=0).method
+        'smc'
+    """
 
     particles: int = 256
 

@@ -68,8 +68,8 @@ def compare_three_devices_with_one():
             assert_evidence(fit.evidence(), -257.232588, errors=4)
     with jax.set_mesh(jax.make_mesh((3,), ("chains",))):  # the caller's own, for other work
         assert_evidence(bl.fit(pima.small, data, seed=0).evidence(), -257.232588, errors=4)
-    mesh = fit.target.device.mesh
-    shares = [x.on(mesh).addressable_shards[0].data for x in fit.target.density.data.values()]
+    mesh = fit.bound.target.device.mesh
+    shares = [x.on(mesh).addressable_shards[0].data for x in fit.bound.target.density.data.values()]
     assert max(max(share.shape) for share in shares) == -(-532 // 3)
 
 

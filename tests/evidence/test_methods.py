@@ -64,7 +64,7 @@ def test_an_exact_fit_can_be_estimated_too(model):
 def test_a_weighted_ready_made_fit_uses_its_weights():
     fit = bl.fit(bl.Linear("y ~ x"), TABLE, method="importance", seed=0)
     exact = bl.fit(bl.Linear("y ~ x"), TABLE)
-    beta, summary = fit.weights.values @ fit.run.weighted_draws["beta"], fit.summary()
+    beta, summary = fit.weights.values @ fit.weighted_draws["beta"], fit.summary()
     np.testing.assert_allclose(summary["mean"].iloc[:2], beta)
     assert (abs(summary["mean"] - exact.summary()["mean"]) < 4.5 * summary["mcse_mean"]).all()
     np.testing.assert_allclose(fit.predict().mean, beta[0] + beta[1] * TABLE.x)

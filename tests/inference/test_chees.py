@@ -6,7 +6,7 @@ import pytest
 from numpyro import sample
 
 import bayeslearn as bl
-from bayeslearn.inference import general
+from bayeslearn.inference import situation
 from tests.inference.test_hard_posteriors import two_modes
 from tests.monte_carlo import assert_moments, quiet_fit
 
@@ -61,7 +61,7 @@ def test_auto_takes_it_on_an_accelerator_unless_the_run_is_short(monkeypatch):
     def logistic():
         sample("x", dist.Logistic().expand([3]))
 
-    monkeypatch.setattr(general, "is_accelerator", lambda device: True)
+    monkeypatch.setattr(situation, "is_accelerator", lambda device: True)
     fit = bl.fit(logistic, seed=0)
     assert (fit.method, "many chains" in fit.reason) == ("chees", True)
     assert_moments(fit.draws["x"], 0, np.pi / np.sqrt(3))

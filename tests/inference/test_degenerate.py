@@ -9,7 +9,7 @@ from numpyro.distributions import constraints
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.inference import fallbacks, structured
+from bayeslearn.inference import situation, structured
 from bayeslearn.samplers import metric
 from bayeslearn.samplers.student import matching
 from tests.monte_carlo import quiet_fit
@@ -141,5 +141,5 @@ def test_smc_does_not_replace_a_fit_that_reaches_a_numerical_limit(monkeypatch):
         sample("y", dist.Uniform(0, sample("top", dist.HalfNormal(100))), obs=np.abs(Y))
 
     assert bl.fit(program, seed=0).method == "smc"
-    monkeypatch.setattr(fallbacks, "rounding_problems", lambda *_: ["At a limit."])
+    monkeypatch.setattr(situation, "rounding_problems", lambda *_: ["At a limit."])
     assert quiet_fit(program, seed=0).problems

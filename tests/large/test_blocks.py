@@ -13,7 +13,7 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.posterior import blocks as blocked
+from bayeslearn.posterior import blocks
 from bayeslearn.posterior.evaluation import Evaluation
 from bayeslearn.program.arguments import bind_arguments
 from bayeslearn.program.graph import upstream
@@ -30,8 +30,8 @@ DATA = {"x": X, "y": 1 + X + RNG.normal(size=ROWS)}
 
 
 def shrink(monkeypatch):
-    monkeypatch.setattr(blocked, "VALUES_PER_BLOCK", 20_000)
-    monkeypatch.setattr(blocked, "_MOST_BUILT_UNASKED", 20_000)
+    monkeypatch.setattr(blocks, "VALUES_PER_BLOCK", 20_000)
+    monkeypatch.setattr(blocks, "_MOST_BUILT_UNASKED", 20_000)
 
 
 def line(x, y=None):
@@ -91,7 +91,7 @@ def test_labels_are_summed_out_block_by_block(monkeypatch):
     fit = bl.fit(mixture, {"y": y}, seed=0)
     centres = fit.draws["centres"]
     each = stats.norm.logpdf(y[:, None], centres[:, :, None])
-    assert fit._in_blocks("y").length < ROWS / 2
+    assert fit.bound.log_likelihood(fit.posterior, "y").length < ROWS / 2
     np.testing.assert_allclose(fit.log_likelihood()["y"], special.logsumexp(each, -1, [0.3, 0.7]))
     chosen = np.take_along_axis(centres, fit.draws["label"], axis=-1)
     np.testing.assert_allclose(fit.predict().mean, chosen.mean(axis=(0, 1)))
@@ -145,7 +145,7 @@ def test_a_dropped_fit_frees_its_data_without_a_collection():
         fit = bl.fit(line, DATA, seed=0)
         fit.summary()
         fit.predict().interval()
-        return weakref.ref(fit.target.arguments.values["x"])
+        return weakref.ref(fit.bound.target.arguments.values["x"])
 
     used()  # compiling makes cycles of its own
     gc.disable()
@@ -158,7 +158,7 @@ def test_a_dropped_fit_frees_its_data_without_a_collection():
 
 
 def test_as_many_categories_as_rows_are_not_cut_with_them(monkeypatch):
-    monkeypatch.setattr(blocked, "VALUES_PER_BLOCK", 2**14)
+    monkeypatch.setattr(blocks, "VALUES_PER_BLOCK", 2**14)
     size = 70
     logits = 0.05 * np.arange(size)
 

@@ -110,7 +110,7 @@ def test_wells(reference):
     assert_evidence(fit, -1980.998407)
     assert_means(fit, [0.002194, -0.898714, 0.461998])
     assert list(fit.mle()) == pytest.approx([0.002749, -0.896644, 0.460775], abs=1e-6)
-    chance = special.expit(fit.problem.design.x @ fit.mle().to_numpy())
+    chance = special.expit(fit.bound.regression.design.x @ fit.mle().to_numpy())
     height = stats.bernoulli.logpmf(wells["switched"], chance).sum()
     assert fit.bic() == pytest.approx(3 * np.log(3020) - 2 * height)
 

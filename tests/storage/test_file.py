@@ -13,7 +13,7 @@ import xarray as xr
 
 import bayeslearn as bl
 from bayeslearn.models.labels import Labels
-from bayeslearn.reports import export
+from bayeslearn.reports import datatree
 from bayeslearn.storage import container, distributions, values
 from bayeslearn.tables import coding
 from tests.storage.fits import assert_same_report, quiet_fit, reloaded, table
@@ -28,7 +28,7 @@ def path(tmp_path):
 
 
 def through_a_file(folder, record, groups=None, labels=None):
-    tree = export.tree(groups or {}, labels or Labels(), {"seed": 2**70})
+    tree = datatree.tree(groups or {}, labels or Labels(), {"seed": 2**70})
     container.write(folder / "file.nc", tree, record)
     return container.read(folder / "file.nc")
 
@@ -42,7 +42,7 @@ def test_plain_arviz_opens_it(path):
             "beta[log(z)]",
             "sigma",
         ]
-        assert (tree.attrs["bayeslearn_format"], tree.attrs["seed"]) == (1, 1)
+        assert (tree.attrs["bayeslearn_format"], tree.attrs["seed"]) == (2, 1)
         assert json.loads(tree.attrs["bayeslearn_versions"])["numpy"] == np.__version__
         assert bl.bayes_factor(tree, FIT).log == 0
 
@@ -88,8 +88,8 @@ def test_a_foreign_file_is_named(path):
 
 def test_a_newer_file_is_named(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["bayeslearn_format"] = 2
-    with pytest.raises(bl.DataError, match=r"mine\.nc.*format 2.*newer"):
+        file.attrs["bayeslearn_format"] = 3
+    with pytest.raises(bl.DataError, match=r"mine\.nc.*format 3.*newer"):
         bl.load(path)
 
 

@@ -6,11 +6,11 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from bayeslearn.inference.loading import programs
 from scipy import stats
 
 import bayeslearn as bl
 from bayeslearn.storage import container
+from bayeslearn.storage import load_programs as programs
 from tests.storage.fits import (
     assert_same_predictions,
     assert_same_report,
@@ -63,9 +63,9 @@ def test_with_its_model_a_fit_regains_the_rest_even_after_saving_without_it(fit,
 
 def test_draws_outlast_a_change_in_how_numpyro_unconstrains_them(fit, path):
     stored = container.read(path)
-    stored["program"]["unconstrained"]["scale"] *= 2
-    loaded = programs.rebuild(stored, robust, stored["program"]["arguments"])
-    np.testing.assert_allclose(loaded.chains.positions, fit.chains.positions, atol=1e-12)
+    stored["samples"]["unconstrained"]["scale"] *= 2
+    loaded = programs.samples(stored, robust, stored["program"]["arguments"])
+    np.testing.assert_allclose(loaded.chains.positions, fit.posterior.positions, atol=1e-12)
 
 
 def renamed(x, y=None):

@@ -60,8 +60,10 @@ def test_a_polynomial_keeps_each_degree_and_can_be_saved_again(tmp_path):
 def test_draws_are_read_and_not_drawn_again(tmp_path, monkeypatch):
     fit = quiet_fit(bl.Polynomial("y ~ x", 2), DATA)
     loaded = reloaded(fit, tmp_path)
+    line = fit.at_degree(1)
+    assert line.draws
     monkeypatch.delattr(np.random, "default_rng")
-    assert_same_report(fit.at_degree(1), loaded.at_degree(1))
+    assert_same_report(line, loaded.at_degree(1))
     np.testing.assert_allclose(loaded.log_likelihood()["y"], fit.log_likelihood()["y"])
 
 

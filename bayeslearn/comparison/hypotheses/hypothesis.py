@@ -123,7 +123,7 @@ def _tests(fit: Fit, se: float, shared: frozenset[str]) -> _Tests:
         raise ModelError(f"hypothesis takes a fit from bl.fit, not a {type(fit).__name__}.")
     if stray := shared - fit.unnormalised.keys():
         raise ModelError(f"shared names {quoted(sorted(stray))}, which is not an improper site.")
-    if isinstance(model := fit.model, RegressionModel):
+    if isinstance(model := fit.bound, RegressionModel):
         degrees = model.degrees
         return DegreeTests(degrees) if degrees else RegressionTests(fit, model.regression, se)
     if not fit.posterior.of_program:

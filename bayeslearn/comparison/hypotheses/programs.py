@@ -38,7 +38,7 @@ class ProgramTests:
     def point(self, claims: list[Claim]) -> Ratio:
         """The Savage-Dickey ratio p(null | data) / p(null), each density through an evidence."""
         trace = self._samples.target.trace
-        pins = read_pins(claims, self._places, self.fit.model.shapes(self._samples))
+        pins = read_pins(claims, self._places, self.fit.bound.shapes(self._samples))
         if computed := [name for name in pins if name not in trace.layout]:
             raise ModelError(
                 f"Site {computed[0]!r} is deterministic, so the program cannot be conditioned on "
@@ -78,7 +78,7 @@ class ProgramTests:
         self._require_proper([site])
         region = variants.HalfLine(site, entry, claim.value, claim.above)
         prior = self._prior_odds(claim, region)
-        values = fit.model.excerpt(fit.posterior, {site: np.array([entry])})[site][..., 0]
+        values = fit.bound.excerpt(fit.posterior, {site: np.array([entry])})[site][..., 0]
         ess = fit.weights.ess if fit.weights else math.inf
         counted = counted_odds(claim.holds(values), "posterior", ess).doubted(*fit.problems)
 
@@ -198,7 +198,7 @@ class ProgramTests:
 
     @cached_property
     def _places(self) -> dict[str, Place]:
-        shapes = self.fit.model.shapes(self._samples)
+        shapes = self.fit.bound.shapes(self._samples)
         sites = {name: Place(name, tuple(range(math.prod(shapes[name])))) for name in shapes}
         scalars = {
             label: Place(name, (entry,))

@@ -1,0 +1,153 @@
+"""The contract of `Fit`: every member works on every fit, or refuses with a reason."""
+
+import pickle
+from contextlib import suppress
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpyro import deterministic, sample
+
+import bayeslearn as bl
+from tests.monte_carlo import quiet_fit
+
+ROWS, SHAPE = 40, (2, 500)
+_rng = np.random.default_rng(0)
+X = _rng.normal(size=ROWS)
+TABLE = {
+    "x": X,
+    "y": 1 + X + _rng.normal(size=ROWS),
+    "count": _rng.poisson(np.exp(0.5 + 0.5 * X)),
+    "event": (X + _rng.logistic(size=ROWS) > 0).astype(int),
+}
+NEW = {"x": np.array([0.0, 0.5, 1.0])}
+
+
+def robust(x, y=None):
+    slope = sample("slope", dist.Normal(0, 2))
+    deterministic("doubled", 2 * slope)
+    sample("y", dist.StudentT(5, sample("level", dist.Normal(0, 2)) + slope * x), obs=y)
+
+
+def conjugate(x, y=None):
+    slope = sample("slope", dist.Normal(0, 2))
+    deterministic("doubled", 2 * slope)
+    sample("y", dist.Normal(slope * x, sample("sd", dist.HalfNormal(2))), obs=y)
+
+
+def switch(x, y=None):
+    slope = sample("slope", dist.Normal(0, 2))
+    deterministic("doubled", 2 * slope)
+    level = sample("shifted", dist.Bernoulli(0.5)) * 0.1 + 1
+    sample("y", dist.StudentT(5, level + slope * x), obs=y)
+
+
+def bare(method, **options):
+    return bl.sample(lambda x: -jnp.sum(x**2) / 2, np.zeros(2), method=method, **options)
+
+
+def of(model):
+    data = {name: TABLE[name] for name in "xy"} if callable(model) else TABLE
+    return partial(quiet_fit, model, data)
+
+
+PROPER = bl.priors.Conjugate(0, 3, shape=2, rate=2)
+BY_TERM = {"x": dist.Normal(0, 2), "Intercept": dist.Normal(0, 2), "sigma": dist.HalfNormal(2)}
+SAMPLERS = ("nuts", "importance", "chees", "metropolis", "gibbs")
+
+DEGREES = {"degrees", "degree_probabilities", "at_degree"}
+MAXIMA = {"mle", "bic", "aic"}
+PREDICTIONS = {"predict", "prior_predictive"}
+PLAIN = DEGREES | {"as_prior", "without"}
+# How each kind is fitted, the methods that suit it, and the members that it must refuse.
+KINDS = {
+    "normal": (
+        of(bl.Normal("y")),
+        ("exact", *SAMPLERS),
+        PLAIN - {"as_prior"} | {"prior_predictive"},
+    ),
+    "linear": (of(bl.Linear("y ~ x")), ("exact", *SAMPLERS), PLAIN | {"prior_predictive"}),
+    "proper": (of(bl.Linear("y ~ x", prior=PROPER)), ("exact", "smc"), PLAIN - {"as_prior"}),
+    "by term": (of(bl.Linear("y ~ x", prior=BY_TERM)), ("exact", "nuts"), PLAIN),
+    "polynomial": (
+        of(bl.Polynomial("y ~ x", 2)),
+        ("exact", "gibbs"),
+        PLAIN - DEGREES | MAXIMA | {"prior_predictive"},
+    ),
+    "logistic": (of(bl.Logistic("event ~ x")), (*SAMPLERS, "smc"), PLAIN),
+    "poisson": (of(bl.GLM("count ~ x", family="poisson")), SAMPLERS, PLAIN | {"prior_predictive"}),
+    "program": (of(robust), ("importance", "nuts", *SAMPLERS[2:], "smc"), PLAIN - {"without"}),
+    "integrable": (of(conjugate), ("exact",), PLAIN - {"without"}),
+    "discrete": (of(switch), ("gibbs", "auto", "smc"), PLAIN - {"without"} | MAXIMA | {"mode"}),
+    "density": (bare, ("nuts", "importance"), PLAIN | PREDICTIONS | {"bic", "aic", "loo"}),
+}
+ARGUMENTS = {"at_degree": [1], "without": ["doubled"], "predict": [NEW], "prior_predictive": [NEW]}
+MEMBERS = [name for name in dir(bl.Fit) if not name.startswith("_") and name != "save"]
+NEED_THE_MODEL = {"model", "mode", "mle", "log_likelihood", "loo", "without", "weighted_draws"}
+CASES = [
+    pytest.param(kind, method, marks=[pytest.mark.slow] * (method != methods[0]))
+    for kind, (_, methods, _) in KINDS.items()
+    for method in methods
+]
+
+
+def answers(fit):
+    """By member, what it gives. One that refuses is left out, and any other error fails."""
+    found = {}
+    for name in MEMBERS:
+        with suppress(bl.ModelError):
+            member = getattr(fit, name)
+            calls = callable(getattr(bl.Fit, name))
+            found[name] = member(*ARGUMENTS.get(name, ())) if calls else member
+    return found
+
+
+@pytest.mark.filterwarnings("ignore::bayeslearn.FitWarning")
+@pytest.mark.parametrize(("kind", "method"), CASES)
+def test_every_member_works_or_refuses(kind, method, tmp_path):
+    make, _, refused = KINDS[kind]
+    fit = make(method=method, chains=SHAPE[0], draws=SHAPE[1], seed=0)
+    weighted = method in ("importance", "smc") and kind != "discrete"
+    refused = refused | {"weighted_draws"} - ({"weighted_draws"} if weighted else set())
+    refused |= set() if method == "exact" else {"as_prior"}
+    found = answers(fit)
+    assert type(fit) is bl.Fit
+    assert set(MEMBERS) - found.keys() == refused
+    assert_consistent(found)
+
+    fit.save(tmp_path / "fit.nc")
+    copies = [pickle.loads(pickle.dumps(fit)), bl.load(tmp_path / "fit.nc")]
+    if fit.bound.ready_made:
+        assert answers(copies[1]).keys() == found.keys()
+    else:
+        lacking = refused | NEED_THE_MODEL | PREDICTIONS
+        lacking -= set() if fit.observed else {"log_likelihood"}
+        assert set(MEMBERS) - answers(copies[1]).keys() == lacking
+    for copy in copies:
+        pd.testing.assert_frame_equal(copy.summary(), found["summary"], rtol=1e-8)
+        assert copy.evidence() == found["evidence"]
+        assert (repr(copy), copy.fingerprint) == (repr(fit), fit.fingerprint)
+
+
+def assert_consistent(found):
+    draws, summary = found["draws"], found["summary"]
+    assert all(values.shape[:2] == SHAPE for values in draws.values())
+    assert list(found["idata"].posterior.data_vars) == list(draws)
+    assert isinstance(found["plot"], Figure)
+    assert np.isfinite([found["evidence"].log, found["evidence"].se]).all()
+    assert (summary["eti95_lb"] <= summary["eti95_ub"]).all()
+    for name in PREDICTIONS & found.keys():
+        assert found[name].draws.shape == (*SHAPE, len(NEW["x"]))
+    if "loo" in found:
+        terms = found["log_likelihood"]["y"]
+        assert terms.shape == (*SHAPE, ROWS)
+        # Leaving a row out can only make it less likely, and here by little.
+        within = np.log(np.exp(terms).mean(axis=(0, 1))).sum()
+        assert 0 < within - found["loo"].elpd < 10
+    if "bic" in found:
+        parameters = len(found["mle"]) - ("doubled" in draws)
+        assert found["bic"] - found["aic"] == pytest.approx(parameters * (np.log(ROWS) - 2))
