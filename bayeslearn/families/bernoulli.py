@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 from bayeslearn.families.family import Family, Response
 
@@ -34,6 +35,9 @@ class Bernoulli(Family):
         with np.errstate(over="ignore"):
             np.exp(np.negative(eta, out=eta), out=eta)
         return np.reciprocal(np.add(eta, 1, out=eta), out=eta)
+
+    def linear_predictor(self, mean: np.ndarray) -> np.ndarray:
+        return special.logit(mean)
 
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, sigma: Any) -> np.ndarray:
         eta *= 2 * y - 1

@@ -58,6 +58,10 @@ class Family(ABC):
         """The expected response, which is the inverse of the link."""
 
     @abstractmethod
+    def linear_predictor(self, mean: np.ndarray) -> np.ndarray:
+        """The link itself, as a new array."""
+
+    @abstractmethod
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, sigma: Any) -> np.ndarray:
         """Of each response, with every constant."""
 

@@ -28,6 +28,9 @@ class Gaussian(Family):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return eta
 
+    def linear_predictor(self, mean: np.ndarray) -> np.ndarray:
+        return mean.copy()
+
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, sigma: Any) -> np.ndarray:
         # In place, since making arrays would cost more than the arithmetic.
         eta -= y

@@ -39,8 +39,17 @@ class Poisson(Family):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return np.exp(eta, out=eta)
 
+    def linear_predictor(self, mean: np.ndarray) -> np.ndarray:
+        return special.xlogy(1, mean)  # log(0), without a warning
+
+    @np.errstate(over="ignore")
     def log_likelihood(self, y: np.ndarray, eta: np.ndarray, sigma: Any) -> np.ndarray:
-        return y * eta - special.gammaln(y + 1) - self.mean(eta)
+        """Written about eta = log(y), so that the large terms of a large count do not cancel."""
+        centre = np.maximum(y, 1)
+        log_centre = np.log(centre)
+        eta -= log_centre
+        constant = y * log_centre - centre - special.gammaln(y + 1)
+        return y * eta - centre * np.expm1(eta) + constant
 
     def simulate(self, eta: np.ndarray, sigma: Any, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(np.minimum(self.mean(eta), _LARGEST_MEAN))

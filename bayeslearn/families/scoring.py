@@ -12,14 +12,16 @@ from bayeslearn.errors import ModelError
 from bayeslearn.families.family import Family
 
 _MOST_STEPS = 1000
+_TOLERANCE = 1e-12  # of the log density, below which a gain is near its rounding error
 _VALUES_PER_TILE = 2**16  # which stay in the cache
 _LEAST_WEIGHT = 1e-12  # of the largest, which keeps the information positive definite
 
 
 class Mode(NamedTuple):
-    """The coefficients at the mode, and a triangular root of the covariance there."""
+    """The coefficients at the mode, the log density, and a triangular root of the covariance."""
 
     position: np.ndarray
+    log_density: float
     root: np.ndarray
 
 
@@ -72,9 +74,9 @@ class PenalisedLikelihood:
             if self.penalties is not None:
                 squares = LeastSquares(len(self.y), factor, factor @ u + whitened, 0.0)
                 step = lasso(squares, self.penalties, np.ones(len(self.penalties))) - u
-            if np.sum((factor @ step) ** 2) < 1e-12 * (1 + abs(value)):
-                return Mode(u + step, root)
-            while not (reached := self.log_density(u + step)) >= value - 1e-12 * abs(value):
+            if (gain := np.sum((factor @ step) ** 2) / 2) < _TOLERANCE * (1 + abs(value)):
+                return Mode(u + step, value + gain, root)
+            while not (reached := self.log_density(u + step)) >= value - _TOLERANCE * abs(value):
                 step /= 2
             u, value = u + step, reached
         raise ModelError("The search for the maximum did not converge. Use a tighter prior.")

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from bayeslearn.errors import DataError, ModelError, require_count
 from bayeslearn.learning.estimates import Estimate, average
-from bayeslearn.learning.scipy_laws import is_discrete, log_density_of, method
+from bayeslearn.learning.scipy_distributions import is_discrete, log_density_of, method
 from bayeslearn.montecarlo.conventions import unmasked
 from bayeslearn.montecarlo.distributions import as_distribution
 from bayeslearn.montecarlo.estimation import WIDTH

@@ -27,8 +27,8 @@ class Factorisation(NamedTuple):
         q[:, size] = (y - q[:, :size] @ squares.effects) / length
         r = np.block([[squares.factor, squares.effects[:, None]], [np.zeros(size), length]])
         # One more pass restores the orthogonality that an ill-conditioned X costs.
-        polish = np.linalg.cholesky(q.T @ q, upper=True)
-        return cls(q @ np.linalg.inv(polish), polish @ r)
+        correction = np.linalg.cholesky(q.T @ q, upper=True)
+        return cls(q @ np.linalg.inv(correction), correction @ r)
 
     def without(self, rows: np.ndarray) -> LeastSquares | None:
         """None if these rows hold nearly all that is known of some direction."""
@@ -40,11 +40,11 @@ class Factorisation(NamedTuple):
         return LeastSquares(len(self.q) - len(rows), r[:-1, :-1], r[:-1, -1], r[-1, -1] ** 2)
 
     def one_at_a_time(self, y: np.ndarray) -> tuple[np.ndarray, StudentMixture]:
-        """The rows that can be left out safely, and their predictive laws under flat priors."""
-        rows, room, residuals = self._removable()
+        """The rows that can be left out safely, and their predictives under flat priors."""
+        rows, complement, residuals = self._removable()
         df = len(y) - len(self.r)
-        variance = (self.r[-1, -1] ** 2 - residuals**2 / room) / max(df, 1)
-        loc, scale = y[rows] - residuals / room, np.sqrt(variance / room)
+        variance = (self.r[-1, -1] ** 2 - residuals**2 / complement) / max(df, 1)
+        loc, scale = y[rows] - residuals / complement, np.sqrt(variance / complement)
         return rows, StudentMixture(np.ones(1), df, loc[:, None], scale[:, None])
 
     def one_at_a_time_about_the_mean(self, y: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -52,15 +52,15 @@ class Factorisation(NamedTuple):
 
         X must begin with a constant.
         """
-        (rows, room, residuals), count = self._removable(), len(y)
+        (rows, complement, residuals), count = self._removable(), len(y)
         centred = y[rows] - y.mean()
         total = self.r[1:, -1] @ self.r[1:, -1] - centred**2 * count / (count - 1)
-        unexplained = (self.r[-1, -1] ** 2 - residuals**2 / room) / total
-        return rows, y.mean() - centred / (count - 1), y[rows] - residuals / room, unexplained
+        unexplained = (self.r[-1, -1] ** 2 - residuals**2 / complement) / total
+        return rows, y.mean() - centred / (count - 1), y[rows] - residuals / complement, unexplained
 
     def _removable(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows that can be left out safely, with 1 - leverage and the residual at each."""
-        room = 1 - np.einsum("ij,ij->i", self.q[:, :-1], self.q[:, :-1])
+        complement = 1 - np.einsum("ij,ij->i", self.q[:, :-1], self.q[:, :-1])
         # Twice the least share, so that `without` accepts each of them whatever the rounding.
-        rows = np.flatnonzero(room - self.q[:, -1] ** 2 >= 2 * _LEAST_SHARE)
-        return rows, room[rows], self.q[rows, -1] * self.r[-1, -1]
+        rows = np.flatnonzero(complement - self.q[:, -1] ** 2 >= 2 * _LEAST_SHARE)
+        return rows, complement[rows], self.q[rows, -1] * self.r[-1, -1]

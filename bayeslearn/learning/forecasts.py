@@ -9,8 +9,10 @@ from scipy import special
 
 from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.learning.scipy_laws import log_density_of, method
+from bayeslearn.learning.scipy_distributions import log_density_of, method
 from bayeslearn.marginals import Marginals
+from bayeslearn.models import regression_prediction
+from bayeslearn.models.regression import Coefficients, Regression
 from bayeslearn.posterior.prediction import Prediction
 
 
@@ -33,7 +35,7 @@ class Forecast:
         )
 
 
-class Chance(Forecast):
+class BinaryForecast(Forecast):
     """`point` is the probability that the response is 1 rather than 0."""
 
     def label(self) -> np.ndarray:
@@ -45,14 +47,14 @@ class Chance(Forecast):
 
 
 @dataclass(frozen=True, eq=False)
-class Chances(Forecast):
+class ClassForecast(Forecast):
     """`probabilities` has a column for each of `classes`."""
 
     probabilities: np.ndarray
     classes: np.ndarray
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, classes: np.ndarray) -> "Chances":
+    def of(cls, probabilities: np.ndarray, classes: np.ndarray) -> "ClassForecast":
         require_probabilities(probabilities)
         if not np.allclose(probabilities.sum(axis=1), 1, atol=1e-5):
             raise DataError("The class probabilities of each row must add up to 1.")
@@ -72,8 +74,17 @@ class Chances(Forecast):
         return special.xlogy(1, np.sum(self.probabilities * (y[:, None] == self.classes), axis=1))
 
 
+class _Distribution(Forecast):
+    """A distribution of measurements or counts, whose mean is `point`."""
+
+    def label(self) -> np.ndarray:
+        raise ModelError(
+            "The zero-one loss is for classes, given as labels or class probabilities."
+        )
+
+
 @dataclass(frozen=True, eq=False)
-class Law(Forecast):
+class ScipyForecast(_Distribution):
     """A frozen SciPy distribution."""
 
     distribution: Any
@@ -81,15 +92,12 @@ class Law(Forecast):
     def quantile(self, level: float) -> np.ndarray:
         return np.broadcast_to(method(self.distribution, "ppf", "icdf")(level), self.point.shape)
 
-    def label(self) -> np.ndarray:
-        raise ModelError("The zero-one loss needs labels or class probabilities.")
-
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return log_density_of(self.distribution)(y)
 
 
 @dataclass(frozen=True, eq=False)
-class Students(Forecast):
+class StudentForecast(_Distribution):
     """Mixtures of Student-t distributions, which `build` makes for a block of rows on demand."""
 
     build: Callable[[slice], Any]
@@ -98,16 +106,13 @@ class Students(Forecast):
     def quantile(self, level: float) -> np.ndarray:
         return InBlocks(len(self.point), self.build, self.block).quantile(level)
 
-    def label(self) -> np.ndarray:
-        raise ModelError("The zero-one loss is for classes, but this model predicts measurements.")
-
     def log_density(self, y: np.ndarray) -> np.ndarray:
         blocks = [slice(first, first + self.block) for first in range(0, len(y), self.block)]
         return np.concatenate([_log_density(self.build(rows), y[rows]) for rows in blocks])
 
 
 @dataclass(frozen=True, eq=False)
-class Simulated(Forecast):
+class SimulatedForecast(_Distribution):
     """A prediction that is known through its draws."""
 
     prediction: Prediction
@@ -115,8 +120,26 @@ class Simulated(Forecast):
     def quantile(self, level: float) -> np.ndarray:
         return self.prediction.interval(level, kind="upper").upper
 
-    def label(self) -> np.ndarray:
-        raise ModelError("The zero-one loss needs labels or class probabilities.")
+
+@dataclass(frozen=True, eq=False)
+class RegressionForecast(_Distribution):
+    """A regression's predictive distribution at `rows` of its design, from posterior draws."""
+
+    regression: Regression
+    draws: Coefficients
+    rows: np.ndarray
+    seed: int
+
+    def quantile(self, level: float) -> np.ndarray:
+        responses = regression_prediction.simulated(
+            self.regression, self.draws, self.rows, [self.seed]
+        )
+        return responses.marginals().quantile(level)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        terms = regression_prediction.log_likelihood(self.regression, self.draws, self.rows, y)
+        (log_sums,) = terms.read(lambda block: special.logsumexp(block, axis=(0, 1))[None])
+        return log_sums - np.log(terms.leading).sum()
 
 
 def require_probabilities(values: np.ndarray) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayeslearn.errors import DataError, ModelError, quoted, suggestion
+from bayeslearn.errors import DataError, quoted, require_choice, suggestion
+from bayeslearn.families import Family, assumed_family
 from bayeslearn.learning.learners import Learner, Part
 from bayeslearn.learning.responses import Response
 from bayeslearn.learning.tables import (
@@ -32,14 +33,13 @@ class FunctionLearner(Learner):
     y: np.ndarray
     positions: np.ndarray
     notes: tuple[str, ...]
-    binary: bool
+    family: Family
 
     @classmethod
     def of(
         cls, function: Callable[[Any, Any], Any], data: Any, name: Any, missing: str
     ) -> "FunctionLearner":
-        if missing not in ("raise", "drop"):
-            raise ModelError(f"missing is 'raise' or 'drop', not {missing!r}.")
+        require_choice("missing", missing, ("raise", "drop"))
         table = regular(data)
         if name not in (columns := names(table)):
             raise DataError(
@@ -55,9 +55,8 @@ class FunctionLearner(Learner):
         if not len(positions):
             raise DataError(" ".join(["The table has no rows to fit.", *notes]))
         response = Response.of(column.iloc[positions])
-        return cls(
-            function, table, name, response, response.y, positions, tuple(notes), response.binary
-        )
+        family = assumed_family(response.y)
+        return cls(function, table, name, response, response.y, positions, tuple(notes), family)
 
     def forecasts(self, train: np.ndarray, test: np.ndarray) -> Iterator[Part]:
         new = without_column(take(self.table, test), self.name)
@@ -67,4 +66,6 @@ class FunctionLearner(Learner):
         yield Part(test, self.response.forecast(output, train, len(test)))
 
     def with_response(self, y: np.ndarray) -> "FunctionLearner":
-        return replace(self, y=y, table=with_column(self.table, self.name, self.response.spelt(y)))
+        return replace(
+            self, y=y, table=with_column(self.table, self.name, self.response.decoded(y))
+        )

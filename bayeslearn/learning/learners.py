@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeslearn.errors import ModelError
+from bayeslearn.families import Family
 from bayeslearn.learning.forecasts import Forecast
 
 _MOST_ROWS_FITTED = 10**10
@@ -28,12 +29,13 @@ class Learner(ABC):
         y: The response at each row.
         positions: Where each row is in the table.
         notes: Sentences on what was done to the table.
+        family: The distribution of the response about its mean.
     """
 
     y: np.ndarray
     positions: np.ndarray
     notes: tuple[str, ...]
-    binary: bool
+    family: Family
 
     @abstractmethod
     def forecasts(self, train: np.ndarray, test: np.ndarray) -> Iterator[Part]:
@@ -58,7 +60,7 @@ class Learner(ABC):
 
     def best_means(self, train: np.ndarray, test: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """At `test`, those of the best function that the model has, from many rows `train`."""
-        return (self if self.binary else self.with_response(truth)).means(train, test)
+        return (self if self.family.discrete else self.with_response(truth)).means(train, test)
 
 
 def members(folds: np.ndarray) -> Iterator[np.ndarray]:

@@ -15,7 +15,7 @@ from bayeslearn.learning.forecasts import require_probabilities
 from bayeslearn.learning.learners import Learner, require_affordable
 from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.regressions import RegressionLearner
-from bayeslearn.learning.risk import Risk, marked, scored
+from bayeslearn.learning.risk import Risk, risk_fields, row_losses
 from bayeslearn.learning.tables import index_of
 from bayeslearn.models.priors import require_number
 from bayeslearn.runtime.executors import each, require_executor
@@ -68,10 +68,10 @@ def in_sample_risk(
     require_affordable(0 if known else 2 * repeats, len(rows), "Use fewer repeats.")
     (fitted,) = learner.forecasts(rows, rows)
     index = index_of(data, learner.positions)
-    marks = marked(learner.y, [fitted], chosen)
-    training = Risk(**scored(learner.y, rows, marks, chosen, index, learner.notes), seed=seed)
+    parts = row_losses(learner.y, [fitted], chosen)
+    training = Risk(**risk_fields(learner.y, rows, parts, chosen, index, learner.notes), seed=seed)
     if known and isinstance(learner, RegressionLearner):
-        optimism = Estimate(2 * noise * len(learner.problem.columns) / len(rows), 0.0)
+        optimism = Estimate(2 * noise * len(learner.regression.columns) / len(rows), 0.0)
     else:
         rng, means = np.random.default_rng(seed), fitted.forecast.point
         pairs = (_simulated(learner, means, noise, rng) for _ in range(repeats))
@@ -85,17 +85,19 @@ def in_sample_risk(
 
 
 def _noise(learner: Learner, variance: float | None) -> float:
-    if learner.binary:
+    if not learner.family.conjugate:
         if variance is not None:
-            raise ModelError("A response with two classes takes no variance.")
+            raise ModelError("A response of classes or counts takes no variance.")
         return 0.0
     if variance is not None:
         require_number("variance", variance, positive=True)
         return variance
     if isinstance(learner, RegressionLearner):
-        problem = learner.problem
-        if (spare := problem.squares.rows - len(problem.columns)) > 0 or problem.noise.fixed:
-            return problem.noise.fixed or problem.squares.residual / spare
+        regression = learner.regression
+        if (
+            spare := regression.squares.rows - len(regression.columns)
+        ) > 0 or regression.noise.fixed:
+            return regression.noise.fixed or regression.squares.residual / spare
     raise ModelError(
         "The optimism needs the variance of the noise, which the residuals of this model do not "
         "give. Pass variance=, or use cross_validate."
@@ -105,13 +107,16 @@ def _noise(learner: Learner, variance: float | None) -> float:
 def _simulated(
     learner: Learner, means: np.ndarray, noise: float, rng: np.random.Generator
 ) -> np.ndarray:
-    shape = (2, len(means))
-    if not learner.binary:
-        return rng.normal(means, math.sqrt(noise), shape)
-    require_probabilities(means)
-    if np.isin(means, (0, 1)).all():
-        raise ModelError("Simulating classes needs their probabilities, and these are all 0 or 1.")
-    return (rng.random(shape) < means).astype(float)
+    """Two new responses for each row."""
+    family = learner.family
+    if family.binary:
+        require_probabilities(means)
+        if np.isin(means, (0, 1)).all():
+            raise ModelError(
+                "Simulating classes needs their probabilities, and these are all 0 or 1."
+            )
+    eta = np.tile(family.linear_predictor(means), (2, 1))
+    return family.simulate(eta, math.sqrt(noise), rng).astype(float)
 
 
 def _gap(learner: Learner, pair: np.ndarray, loss: Loss) -> float:

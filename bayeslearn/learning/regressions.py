@@ -7,24 +7,34 @@ and knots. Only the list of a factor's levels is shared.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bayeslearn.conjugate import basis as bases
+from bayeslearn.conjugate import gprior
 from bayeslearn.conjugate.least_squares import LeastSquares
 from bayeslearn.errors import DataError
-from bayeslearn.learning import predictive
+from bayeslearn.families import Family
+from bayeslearn.inference.fit import fit
 from bayeslearn.learning.downdating import Factorisation
 from bayeslearn.learning.estimable import submodels
-from bayeslearn.learning.forecasts import Forecast, Students
+from bayeslearn.learning.forecasts import (
+    BinaryForecast,
+    Forecast,
+    RegressionForecast,
+    StudentForecast,
+)
 from bayeslearn.learning.learners import Learner, Part, members
 from bayeslearn.learning.tables import length
-from bayeslearn.models import priors
+from bayeslearn.models import priors, regression_prediction
+from bayeslearn.models.exact import closed_form
 from bayeslearn.models.ready_made import Polynomial, ReadyMade
-from bayeslearn.models.regression import Regression, regression
+from bayeslearn.models.regression import Regression, bind
+from bayeslearn.models.variants import on_rows
+from bayeslearn.posterior.closed_form import ClosedForm, predictive
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.tables.aliasing import dependence
 from bayeslearn.tables.design import Design
@@ -36,43 +46,45 @@ _FROM_THE_ROWS = (*priors.FLAT_INTERCEPT, priors.UnitInformation)
 
 @dataclass(frozen=True, eq=False)
 class RegressionLearner(Learner):
-    problem: Regression
+    regression: Regression
     data: Any
     seed: int
     y: np.ndarray
     positions: np.ndarray
     notes: tuple[str, ...]
-    binary: bool
+    family: Family
 
     @classmethod
     def of(cls, model: ReadyMade, data: Any, missing: str, seed: int) -> "RegressionLearner":
-        problem = regression(model, data, missing, screen=True)
-        design = problem.design
+        regression = bind(model, data, missing, screen=True)
+        design = regression.design
         positions = np.arange(len(design.y))
         if len(positions) < length(data):
             positions = np.setdiff1d(as_frame(data).index, design.dropped_rows).astype(int)
-        return cls(problem, data, seed, design.y, positions, design.notes, problem.binary)
+        return cls(regression, data, seed, design.y, positions, design.notes, regression.family)
 
     @property
     def least_squares(self) -> bool:
         """Whether the predicted mean is that of least squares."""
-        return isinstance(self.problem.model.prior, priors.Flat)
+        return isinstance(self.regression.model.prior, priors.Flat)
 
     def with_response(self, y: np.ndarray) -> "RegressionLearner":
-        return replace(self, y=y, problem=_on(self.problem, self.problem.design.x, y))
+        return replace(self, y=y, regression=on_rows(self.regression, self.regression.design.x, y))
 
     def forecasts(self, train: np.ndarray, test: np.ndarray) -> Iterator[Part]:
-        problem, design, y = self.problem, self._coded_by(train), self.y[train]
-        fold = _on(problem, design.x[train], y)
-        if isinstance(problem.model, Polynomial):
-            if len(np.unique(design.x[train, -1])) < len(problem.columns):
+        regression, design, y = self.regression, self._coded_by(train), self.y[train]
+        fold = on_rows(regression, design.x[train], y)
+        if isinstance(regression.model, Polynomial):
+            if len(np.unique(design.x[train, -1])) < len(regression.columns):
                 raise DataError(
                     f"A training set has too few distinct values of {design.columns[-1]!r} for "
-                    f"degree {len(problem.columns) - 1}. Lower it, or use more folds."
+                    f"degree {len(regression.columns) - 1}. Lower it, or use more folds."
                 )
-        elif isinstance(problem.model.prior, _FROM_THE_ROWS) and dependence(fold.design.x).aliased:
+        elif (
+            isinstance(regression.model.prior, _FROM_THE_ROWS) and dependence(fold.design.x).aliased
+        ):
             for rows, x, without in submodels(design, train, test):
-                smaller = _on(_with_columns(problem, x[train]), x[train], y)
+                smaller = on_rows(_with_columns(regression, x[train]), x[train], y)
                 yield Part(rows, self._fitted(smaller, x[rows]), without)
             return
         yield Part(test, self._fitted(fold, design.x[test]))
@@ -82,59 +94,63 @@ class RegressionLearner(Learner):
             return iter(list(super().without(rows)))
 
     def downdated(self, folds: np.ndarray) -> Iterator[Part]:
-        problem, x = self.problem, self.problem.design.x
+        regression, x = self.regression, self.regression.design.x
         if (whole := self._factorisation()) is None:
             return
 
-        def left_out(rows: np.ndarray) -> Students | None:
-            squares = whole.without(rows)
-            return squares and predictive.exactly(replace(problem, squares=squares), x[rows])
+        def left_out(rows: np.ndarray) -> StudentForecast | None:
+            if (squares := whole.without(rows)) is None:
+                return None
+            fold = replace(regression, squares=squares)  # all that a closed form reads of the rows
+            return _exact_forecast(fold, cast(ClosedForm, closed_form(fold)), x[rows])
 
-        single = folds.max() + 1 == len(folds) and problem.free_sigma
+        single = folds.max() + 1 == len(folds) and regression.free_sigma
         if single and self.least_squares:
-            rows, laws = whole.one_at_a_time(self.y)
+            rows, students = whole.one_at_a_time(self.y)
             if len(rows):
-                yield Part(rows, Students(laws.loc[:, 0], laws.__getitem__))  # type: ignore[arg-type]
-        elif single and predictive.shrinks_evenly(problem):
+                yield Part(rows, StudentForecast(students.loc[:, 0], students.__getitem__))  # type: ignore[arg-type]
+        elif single and _shrinks_evenly(regression):
             rows, level, fitted, unexplained = whole.one_at_a_time_about_the_mean(self.y)
             if len(rows):
-                kept = predictive.shrinkage(problem, unexplained, len(folds) - 1)
+                kept = _shrinkage(regression, unexplained, len(folds) - 1)
 
-                def law(one: slice) -> Any:
-                    return cast(Students, left_out(rows[one])).build(np.s_[:])
+                def distribution(one: slice) -> Any:
+                    return cast(StudentForecast, left_out(rows[one])).build(np.s_[:])
 
-                yield Part(rows, Students(level + kept * (fitted - level), law, block=1))
+                yield Part(
+                    rows, StudentForecast(level + kept * (fitted - level), distribution, block=1)
+                )
         else:
             for rows in members(folds):
                 if forecast := left_out(rows):
                     yield Part(rows, forecast)
 
     def best_means(self, train: np.ndarray, test: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        if self.binary:
+        if not self.family.conjugate:
             return super().best_means(train, test, truth)
-        problem = self.problem
-        x = problem.basis.features(problem.design.x)
-        squares = LeastSquares.of(x[train], truth[train] - problem.offset, intercept=False)
-        return problem.offset + x[test] @ squares.solve(squares.effects)
+        regression = self.regression
+        x = regression.basis.features(regression.design.x)
+        squares = LeastSquares.of(x[train], truth[train] - regression.offset, intercept=False)
+        return regression.offset + x[test] @ squares.solve(squares.effects)
 
     def _factorisation(self) -> Factorisation | None:
         """None unless the columns are the same for every fold, and the posterior is exact."""
-        problem, squares = self.problem, self.problem.squares
-        if not predictive.is_exact(problem) or self._learns or not problem.columns:
+        regression, squares = self.regression, self.regression.squares
+        if self._learns or not regression.columns or not closed_form(regression):
             return None
         # Under an improper prior, a table with no noise was refused already.
-        if not problem.noise.improper and problem.noiseless:
+        if not regression.noise.improper and regression.noiseless:
             return None
         if not squares.identified:
             return None
-        features = problem.basis.features(problem.design.x)
-        return Factorisation.of(features, self.y - problem.offset, squares)
+        features = regression.basis.features(regression.design.x)
+        return Factorisation.of(features, self.y - regression.offset, squares)
 
     @cached_property
     def _learns(self) -> bool:
         """Whether the formula takes more from the rows than the lists of their levels."""
-        memory = self.problem.design.coding.memory
-        settled = getattr(self.problem.model.prior, "learned_on", None)
+        memory = self.regression.design.coding.memory
+        settled = getattr(self.regression.model.prior, "learned_on", None)
         return not settled and not all(isinstance(entry, list) for entry in memory.values())
 
     @cached_property
@@ -143,7 +159,7 @@ class RegressionLearner(Learner):
 
     def _coded_by(self, train: np.ndarray) -> Design:
         """Every row's columns, under what the formula learns from the rows `train`."""
-        design = self.problem.design
+        design = self.regression.design
         if not self._learns or len(train) == len(self.y):
             return design
         memory: dict[str, Any] = {}
@@ -160,27 +176,61 @@ class RegressionLearner(Learner):
 
     def _fitted(self, fold: Regression, x: np.ndarray) -> Forecast:
         rows, size = fold.squares.rows, len(fold.columns)
-        if (fold.noise.improper or fold.binary) and rows <= size:
+        if fold.noise.improper and rows <= size:
             raise DataError(
                 f"A training set has {rows} rows, too few for {fold.model}. Use more rows or "
                 "folds, or fewer terms."
             )
         if fold.free_sigma and fold.noise.improper and not fold.squares.residual > 0:
             raise DataError(f"{fold.model} fits a training set exactly, so sigma has no posterior.")
-        if predictive.is_exact(fold):
-            return predictive.exactly(fold, x)
-        return predictive.sampled(fold, x, self.seed)
+        if posterior := closed_form(fold):
+            return _exact_forecast(fold, posterior, x)
+        ones, flat = np.ones((rows, 1)), fold.default_intercept and fold.intercept_sd is None
+        if flat and fold.family.is_separated(ones, fold.design.y, np.full((1, 1), rows**0.5)):
+            raise DataError(
+                f"Every response in a training set is {fold.design.y[0]:g}, so the flat "
+                f"intercept of {fold.model} has no posterior. Use more folds, or a proper "
+                "prior such as bl.priors.UnitInformation(intercept_sd=2.5)."
+            )
+        return _sampled_forecast(fold, x, self.seed)
 
 
-def _on(problem: Regression, x: np.ndarray, y: np.ndarray) -> Regression:
-    """The regression on other rows. Its basis may stay, since priors are set by `squares`."""
-    features = problem.basis.features(x)
-    constant = problem.basis.intercept and bool((features[:, 0] == 1).all())
-    squares = LeastSquares.of(features, y - problem.offset, intercept=constant)
-    return replace(problem, design=replace(problem.design, x=x, y=y), squares=squares)
+def _exact_forecast(fold: Regression, posterior: ClosedForm, x: np.ndarray) -> StudentForecast:
+    features = fold.basis.features(x)
+    return StudentForecast(
+        fold.offset + features @ posterior.mean_coefficients(),
+        lambda rows: predictive(posterior.average, features[rows], fold.offset, noisy=True),
+    )
 
 
-def _with_columns(problem: Regression, x: np.ndarray) -> Regression:
+def _sampled_forecast(fold: Regression, x: np.ndarray, seed: int) -> Forecast:
+    from bayeslearn.models.program_arguments import arguments  # exact posteriors load no JAX
+
+    run = fit(fold.model.program, arguments(fold), seed=seed, progress=False)
+    draws = fold.coefficients(run.draws)
+    means = regression_prediction.expected(fold, draws, x).marginals().mean
+    if fold.family.binary:
+        return BinaryForecast(means)
+    return RegressionForecast(means, fold, draws, x, seed)
+
+
+def _shrinks_evenly(regression: Regression) -> bool:
+    """Whether the posterior mean is least squares, with all slopes shrunk by one factor."""
+    zellner = isinstance(regression.model.prior, priors.JZS | priors.GPrior)
+    return zellner and regression.basis.intercept and regression.degree_prior is None
+
+
+def _shrinkage(regression: Regression, unexplained: np.ndarray, rows: int) -> np.ndarray:
+    """That factor, E g / (1 + g), given 1 - R^2 on so many rows."""
+    prior = regression.model.prior
+    if isinstance(prior, priors.GPrior):
+        return np.asarray(1 - 1 / (1 + (prior.g or rows)))
+    assert isinstance(prior, priors.JZS)
+    log_bayes_factor = partial(gprior.jzs_log_bayes_factor, unexplained, n=rows, scale=prior.scale)
+    return gprior.shrinkage(log_bayes_factor, regression.slopes)
+
+
+def _with_columns(regression: Regression, x: np.ndarray) -> Regression:
     size = x.shape[1]
-    basis = bases.centred(x) if problem.basis.intercept else bases.unchanged(size)
-    return replace(problem, basis=basis, columns=tuple(map(str, range(size))), terms={})
+    basis = bases.centred(x) if regression.basis.intercept else bases.unchanged(size)
+    return replace(regression, basis=basis, columns=tuple(map(str, range(size))), terms={})

@@ -9,15 +9,16 @@ import pandas as pd
 
 from bayeslearn.conjugate.mixtures import InBlocks
 from bayeslearn.errors import DataError, ModelError, quoted
+from bayeslearn.families import assumed_family
 from bayeslearn.learning.forecasts import (
-    Chance,
-    Chances,
+    BinaryForecast,
+    ClassForecast,
     Forecast,
-    Law,
-    Simulated,
-    Students,
+    ScipyForecast,
+    SimulatedForecast,
+    StudentForecast,
 )
-from bayeslearn.learning.scipy_laws import is_discrete
+from bayeslearn.learning.scipy_distributions import is_discrete
 from bayeslearn.montecarlo.conventions import unmasked
 from bayeslearn.posterior.prediction import Prediction
 from bayeslearn.tables.coding import finite
@@ -27,7 +28,7 @@ from bayeslearn.tables.labels import classes
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """Numbers are floats, two labels are 0 and 1 as in `Logistic`, and more stay labels.
+    """Numbers are floats, two labels are 0 and 1 as in a binary regression, and more stay labels.
 
     Attributes:
         given: The values as the user has them.
@@ -50,9 +51,9 @@ class Response:
 
     @cached_property
     def binary(self) -> bool:
-        return self.y.dtype != object and bool(np.isin(self.y, (0, 1)).all())
+        return assumed_family(self.y).binary
 
-    def spelt(self, y: np.ndarray) -> np.ndarray:
+    def decoded(self, y: np.ndarray) -> np.ndarray:
         """Other values of `y` in the user's own terms."""
         return self.given[[self.y.argmin(), self.y.argmax()]][y.astype(int)] if self.binary else y
 
@@ -61,32 +62,34 @@ class Response:
         if isinstance(output, Prediction):
             mean = _per_row(output.mean, rows)
             if self.binary:
-                return Chance(mean)
+                return BinaryForecast(mean)
             if isinstance(output.observation, InBlocks):
-                return Students(mean, output.observation.build, output.observation.block)
-            return Simulated(mean, output)
+                return StudentForecast(mean, output.observation.build, output.observation.block)
+            return SimulatedForecast(mean, output)
         if hasattr(output, "logpdf") or hasattr(output, "logpmf"):
             mean = _per_row(output.mean(), rows)
-            # Counts may happen to be all 0 or 1, and are still scored by their own law.
-            is_coin = is_discrete(output) and np.all(np.isin(output.support(), (0, 1)))
-            return Chance(mean) if self.binary and is_coin else Law(mean, output)
+            # Counts may happen to be all 0 or 1, and are still scored by their own distribution.
+            is_binary = is_discrete(output) and np.all(np.isin(output.support(), (0, 1)))
+            return (
+                BinaryForecast(mean) if self.binary and is_binary else ScipyForecast(mean, output)
+            )
         if np.ndim(output) == 2 and len(output) == rows and np.shape(output)[1] > 1:
-            return self._chances(output, train)
+            return self._class_probabilities(output, train)
         values = _per_row(output, rows)
         if (gaps := pd.isna(values)).any():
             raise DataError(f"{gaps.sum()} of {rows} predictions are missing (NaN or None).")
         point = self._coded(values)
-        return Chance(point) if self.binary else Forecast(point)
+        return BinaryForecast(point) if self.binary else Forecast(point)
 
-    def _chances(self, table: Any, train: np.ndarray) -> Chances:
+    def _class_probabilities(self, table: Any, train: np.ndarray) -> ClassForecast:
         probabilities = np.asarray(table, float)
         named = np.array(list(getattr(table, "columns", [])), object)
         if len(named) and set(named) <= set(self.given):
-            return Chances.of(probabilities, self._coded(named))
+            return ClassForecast.of(probabilities, self._coded(named))
         # scikit-learn's order, in which a class that the training rows lack has no column.
         for known in map(np.unique, (self.given[train], self.given)):
             if len(known) == probabilities.shape[1]:
-                return Chances.of(probabilities, self._coded(known))
+                return ClassForecast.of(probabilities, self._coded(known))
         raise DataError(
             f"The predictions have {probabilities.shape[1]} columns. They need one, or a "
             f"probability for each class: {quoted(known)}."
@@ -101,7 +104,7 @@ class Response:
                 )
             return values.astype(object)
         if self.binary and values.dtype.kind in "OUT":
-            codes = dict(zip(self.spelt(np.arange(2)), (0.0, 1.0), strict=True))
+            codes = dict(zip(self.decoded(np.arange(2)), (0.0, 1.0), strict=True))
             values = np.array([codes.get(value, value) for value in values.tolist()], object)
         try:
             return values.astype(float)

@@ -103,11 +103,11 @@ test_loss.__test__ = False  # type: ignore[attr-defined]
 def _risk(
     learner: Learner, train: np.ndarray, test: np.ndarray, loss: Loss, index: pd.Index, seed: int
 ) -> Risk:
-    marks = marked(learner.y, learner.forecasts(train, test), loss)
-    return Risk(**scored(learner.y, test, marks, loss, index, learner.notes), seed=seed)
+    parts = row_losses(learner.y, learner.forecasts(train, test), loss)
+    return Risk(**risk_fields(learner.y, test, parts, loss, index, learner.notes), seed=seed)
 
 
-class Mark(NamedTuple):
+class RowLosses(NamedTuple):
     """What is kept of a `Part` once its loss is known."""
 
     rows: np.ndarray
@@ -116,26 +116,28 @@ class Mark(NamedTuple):
     without: tuple[str, ...]
 
 
-def marked(y: np.ndarray, parts: Iterable[Part], loss: Loss) -> list[Mark]:
-    return [Mark(rows, *loss.of(y[rows], forecast), without) for rows, forecast, without in parts]
+def row_losses(y: np.ndarray, parts: Iterable[Part], loss: Loss) -> list[RowLosses]:
+    return [
+        RowLosses(rows, *loss.of(y[rows], forecast), without) for rows, forecast, without in parts
+    ]
 
 
-def scored(
+def risk_fields(
     y: np.ndarray,
     rows: np.ndarray,
-    marks: Iterable[Mark],
+    parts: Iterable[RowLosses],
     loss: Loss,
     index: pd.Index,
     notes: tuple[str, ...] = (),
     groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """The fields of a `Risk`, from marks that cover `rows` of `y`."""
+    """The fields of a `Risk`, from parts that cover `rows` of `y`."""
     losses, predictions = np.empty(len(y)), np.empty_like(y)
     reduced, lost = 0, dict[str, None]()
-    for mark in marks:
-        losses[mark.rows], predictions[mark.rows] = mark.losses, mark.predictions
-        reduced += len(mark.rows) * bool(mark.without)
-        lost |= dict.fromkeys(mark.without)
+    for part in parts:
+        losses[part.rows], predictions[part.rows] = part.losses, part.predictions
+        reduced += len(part.rows) * bool(part.without)
+        lost |= dict.fromkeys(part.without)
     if reduced:
         notes += (
             f"For {reduced} of {len(rows)} rows the training set could not estimate a coefficient, "

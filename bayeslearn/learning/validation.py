@@ -12,7 +12,7 @@ from bayeslearn.errors import DataError, ModelError, require_count
 from bayeslearn.learning.binding import Model, bind
 from bayeslearn.learning.learners import Learner, members, require_affordable
 from bayeslearn.learning.losses import Loss, LossChoice
-from bayeslearn.learning.risk import Mark, Risk, marked, scored
+from bayeslearn.learning.risk import Risk, RowLosses, risk_fields, row_losses
 from bayeslearn.learning.tables import index_of, length, regular
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.executors import each
@@ -75,29 +75,29 @@ def cross_validate(
         fold_of = np.random.default_rng(seed).permutation(fold_of) if shuffle else fold_of
     if not fold_of.any():
         raise DataError("Cross-validation needs at least two folds, with a row in each.")
-    marks = _held_out(learner, fold_of, chosen, executor)
-    fields = scored(learner.y, rows, marks, chosen, index, learner.notes, groups)
+    parts = _held_out(learner, fold_of, chosen, executor)
+    fields = risk_fields(learner.y, rows, parts, chosen, index, learner.notes, groups)
     return CrossValidation(**fields, seed=seed, folds=pd.Series(fold_of, index, name="fold"))
 
 
 def _held_out(
     learner: Learner, folds: np.ndarray, loss: Loss, executor: Executor | None
-) -> list[Mark]:
+) -> list[RowLosses]:
     """Each row's loss when it is predicted from the other folds, which are numbered from 0."""
     with one_blas_thread():
-        marks = marked(learner.y, learner.downdated(folds), loss)
+        parts = row_losses(learner.y, learner.downdated(folds), loss)
     left = np.ones(len(folds), bool)
-    for mark in marks:
-        left[mark.rows] = False
+    for part in parts:
+        left[part.rows] = False
     (rows,) = left.nonzero()
     distinct, renumbered = np.unique(folds[rows], return_inverse=True)
     require_affordable(len(distinct), len(folds), "Use fewer folds, such as folds=10.")
 
-    def refit(fold: np.ndarray) -> list[Mark]:
-        return marked(learner.y, learner.without(fold), loss)
+    def refit(fold: np.ndarray) -> list[RowLosses]:
+        return row_losses(learner.y, learner.without(fold), loss)
 
     refitted = each(refit, (rows[fold] for fold in members(renumbered)), executor)
-    return [*marks, *chain.from_iterable(refitted)]
+    return [*parts, *chain.from_iterable(refitted)]
 
 
 def _blocks(count: int, rows: int) -> np.ndarray:

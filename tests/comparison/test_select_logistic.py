@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.comparison.selection import logistic
+from bayeslearn.comparison.selection import laplace
 
 COVARIATES = ["npreg", "glu", "bmi", "ped", "age"]
 
@@ -109,7 +109,7 @@ def test_subsets_left_approximate_are_marked_and_close(monkeypatch):
     x = rng.normal(size=(100, 7))
     data = pd.DataFrame(x).add_prefix("x").assign(y=rng.logistic(x.sum(axis=1) / 2) > 0)
     full = bl.select(bl.Logistic("y ~ ."), data, model_prior="uniform", seed=0)
-    monkeypatch.setattr(logistic, "_MOST_CORRECTED", 16)
+    monkeypatch.setattr(laplace, "_MOST_CORRECTED", 16)
     part = bl.select(bl.Logistic("y ~ ."), data, model_prior="uniform", seed=1)
     assert part.table.approximate.sum() == part.table.se.isna().sum() == 112
     assert any("112 subsets" in note for note in part.notes)
@@ -119,6 +119,6 @@ def test_subsets_left_approximate_are_marked_and_close(monkeypatch):
 def test_an_erratic_approximation_is_a_problem(monkeypatch):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(12, 7))).add_prefix("x").assign(y=np.arange(12) % 2)
-    monkeypatch.setattr(logistic, "_MOST_CORRECTED", 16)
+    monkeypatch.setattr(laplace, "_MOST_CORRECTED", 16)
     with pytest.warns(bl.FitWarning, match="Laplace"):
         bl.select(bl.Logistic("y ~ .", prior=bl.priors.Normal(0, 5)), data, seed=0)

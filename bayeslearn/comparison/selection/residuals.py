@@ -14,9 +14,9 @@ _VALUES_PER_BLOCK = 2**20
 def unexplained(r: np.ndarray, subsets: np.ndarray) -> np.ndarray:
     """1 - R^2 for each subset."""
     if len(subsets) > 256:  # Only an enumeration asks for so many, and its subsets are sorted.
-        residuals, length = _swept, _VALUES_PER_BLOCK // len(r)
+        residuals, length = _by_gram_schmidt, _VALUES_PER_BLOCK // len(r)
     else:
-        residuals, length = _reflected, _VALUES_PER_BLOCK // r.size + 1
+        residuals, length = _by_qr, _VALUES_PER_BLOCK // r.size + 1
     blocks = (subsets[first : first + length] for first in range(0, len(subsets), length))
     residual = np.concatenate([residuals(r, block) for block in blocks])
     return residual / (r[:, -1] @ r[:, -1])
@@ -36,7 +36,7 @@ def factorised(
             yield rows, columns, np.linalg.qr(r.T[with_y].mT, mode="r")
 
 
-def _reflected(r: np.ndarray, subsets: np.ndarray) -> np.ndarray:
+def _by_qr(r: np.ndarray, subsets: np.ndarray) -> np.ndarray:
     """Residual sums of squares by one QR each. Columns after y fill all to the same width."""
     sizes = subsets.sum(axis=1)
     ranks = np.column_stack([2 * ~subsets, np.ones(len(subsets), int)])
@@ -45,7 +45,7 @@ def _reflected(r: np.ndarray, subsets: np.ndarray) -> np.ndarray:
     return packed[np.arange(len(sizes)), sizes, sizes] ** 2
 
 
-def _swept(r: np.ndarray, subsets: np.ndarray) -> np.ndarray:
+def _by_gram_schmidt(r: np.ndarray, subsets: np.ndarray) -> np.ndarray:
     """Residual sums of squares by modified Gram-Schmidt, which is as stable as QR (Bjorck 1967).
 
     Neighbouring subsets that agree on their first columns share the work on those columns.

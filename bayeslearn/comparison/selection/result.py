@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayeslearn.comparison.selection.family import Draws, Family
 from bayeslearn.comparison.selection.prediction import averaged
-from bayeslearn.comparison.selection.weights import Weights
+from bayeslearn.comparison.selection.probabilities import SubsetPosterior
+from bayeslearn.comparison.selection.submodels import Submodels
 from bayeslearn.models.prior_summary import in_words
+from bayeslearn.models.regression import Coefficients
 from bayeslearn.posterior.prediction import Prediction
 from bayeslearn.reports.page import Block, Entries, Remarks, Shown, Table, title
 
@@ -34,24 +35,24 @@ class Selection(Shown):
     seed: int
     problems: list[str]
     notes: list[str]
-    _family: Family
-    _weights: Weights
+    _submodels: Submodels
+    _posterior: SubsetPosterior
     _draw_count: int
 
     @property
     def inclusion(self) -> pd.Series:
         """The posterior probability that each term is in the model."""
-        return self._by_term(self._weights.inclusion, "inclusion")
+        return self._by_term(self._posterior.inclusion, "inclusion")
 
     @property
     def inclusion_se(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`, which is 0 where that is exact."""
-        return self._by_term(self._weights.inclusion_se, "se")
+        return self._by_term(self._posterior.inclusion_se, "se")
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each subset that was enumerated or visited, most probable first."""
-        return self._table(len(self._weights.subsets))
+        return self._table(len(self._posterior.subsets))
 
     @property
     def best(self) -> str:
@@ -60,9 +61,8 @@ class Selection(Shown):
 
     def predict(self, new: Any = None) -> Prediction:
         """Predict at new rows, or at the fitted ones, averaging over subsets and coefficients."""
-        full = self._family.full
-        features = full.basis.features(full.rows(new))
-        return averaged(features, self._mean, lambda: self._draws, self._draw_count, [self.seed, 2])
+        full, count, seed = self._submodels.full, self._draw_count, [self.seed, 2]
+        return averaged(full, full.rows(new), self._mean, lambda: self._draws, count, seed)
 
     def plot(self) -> "Figure":
         """The inclusion probabilities, highest first, with bars of two standard errors."""
@@ -78,41 +78,41 @@ class Selection(Shown):
 
     @cached_property
     def _mean(self) -> np.ndarray | None:
-        return self._family.exact_mean(self._weights.subsets, self._weights.probability)
+        return self._submodels.exact_mean(self._posterior.subsets, self._posterior.probability)
 
     @cached_property
-    def _draws(self) -> Draws:
-        weights, rng = self._weights, np.random.default_rng([self.seed, 1])
+    def _draws(self) -> Coefficients:
+        posterior, rng = self._posterior, np.random.default_rng([self.seed, 1])
         size = self._draw_count
-        return self._family.average_draws(weights.subsets, weights.probability, size, rng)
+        return self._submodels.average_draws(posterior.subsets, posterior.probability, size, rng)
 
     def _by_term(self, values: np.ndarray, name: str) -> pd.Series:
-        return pd.Series(values, pd.Index(self._family.space.terms, name="term"), name=name)
+        return pd.Series(values, pd.Index(self._submodels.space.terms, name="term"), name=name)
 
     def _table(self, rows: int) -> pd.DataFrame:
-        weights, space = self._weights, self._family.space
-        order = np.lexsort((-weights.log_evidence, -weights.probability))[:rows]
-        formula = self._family.full.design.coding.formula
+        posterior, space = self._posterior, self._submodels.space
+        order = np.lexsort((-posterior.log_evidence, -posterior.probability))[:rows]
+        formula = self._submodels.full.design.coding.formula
         terms = [":".join(factor.source for factor in formula.terms[term]) for term in space.terms]
-        left, subsets = f"{formula.response.source} ~ ", weights.subsets[order]
+        left, subsets = f"{formula.response.source} ~ ", posterior.subsets[order]
         names = [left + (" + ".join(compress(terms, row)) or "1") for row in subsets.tolist()]
         columns = {
             "terms": subsets.sum(axis=1),
-            "log_evidence": weights.log_evidence[order],
-            "se": weights.se[order],
-            "log_bayes_factor": weights.log_evidence[order] - weights.log_evidence[order[0]],
-            "probability": weights.probability[order],
-            "probability_se": weights.probability_se[order],
-            "approximate": np.isnan(weights.se[order]),
+            "log_evidence": posterior.log_evidence[order],
+            "se": posterior.se[order],
+            "log_bayes_factor": posterior.log_evidence[order] - posterior.log_evidence[order[0]],
+            "probability": posterior.probability[order],
+            "probability_se": posterior.probability_se[order],
+            "approximate": np.isnan(posterior.se[order]),
         }
         return pd.DataFrame(columns, pd.Index(names, name="formula"))
 
     def _page(self) -> list[Block]:
-        full, count = self._family.full, len(self._weights.subsets)
+        full, count = self._submodels.full, len(self._posterior.subsets)
         how = "enumerated" if self.method == "enumerate" else "visited by MCMC"
         return [
             title(full.model, f": {count:,} subsets {how}, with seed {self.seed}"),
-            Entries("Priors", {"subsets": self._family.space.model_prior, **in_words(full)}),
+            Entries("Priors", {"subsets": self._submodels.space.model_prior, **in_words(full)}),
             Table(self._ranked_terms, {"se": ".2g"}),
             Table(self._table(5)[["log_bayes_factor", "probability"]]),
             Remarks("Note", self.notes),

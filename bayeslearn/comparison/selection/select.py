@@ -1,4 +1,4 @@
-"""`select`, the way in."""
+"""Bayesian variable selection for a generalised linear model."""
 
 import warnings
 from collections.abc import Collection
@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bayeslearn.comparison.selection.family import Family
-from bayeslearn.comparison.selection.linear import LinearFamily, ZellnerFamily
+from bayeslearn.comparison.selection.exact import ExactSubmodels, ZellnerSubmodels
+from bayeslearn.comparison.selection.laplace import LaplaceSubmodels
+from bayeslearn.comparison.selection.mcmc import sample_subsets
+from bayeslearn.comparison.selection.probabilities import SubsetPosterior
 from bayeslearn.comparison.selection.result import Selection
-from bayeslearn.comparison.selection.search import search
-from bayeslearn.comparison.selection.space import Space
-from bayeslearn.comparison.selection.weights import Weights
+from bayeslearn.comparison.selection.space import ModelSpace
+from bayeslearn.comparison.selection.submodels import Submodels
 from bayeslearn.errors import (
     DataError,
     FitWarning,
@@ -21,9 +22,10 @@ from bayeslearn.errors import (
     require_choice,
     require_count,
 )
+from bayeslearn.families import family_named
 from bayeslearn.models import priors
-from bayeslearn.models.ready_made import Linear, Logistic
-from bayeslearn.models.regression import regression
+from bayeslearn.models.ready_made import GLM
+from bayeslearn.models.regression import bind
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.runtime.seeds import choose_seed
 
@@ -33,7 +35,7 @@ _WORST_R_HAT = 1.1
 
 
 def select(
-    model: Linear | Logistic,
+    model: GLM,
     data: Any,
     *,
     force: str | Collection[str] = (),
@@ -70,41 +72,42 @@ def select(
     if not isinstance(force, Collection):
         raise ModelError(f"force is a term or a list of terms, not {force!r}.")
     force = as_names("force", force)
-    kind = _family_for(model)
-    full = regression(model, data, missing, screen=True)
+    kind = _submodels_for(model)
+    full = bind(model, data, missing, screen=True)
     if len(full.design.y) <= len(full.columns):
         raise DataError(
             f"Too few rows: the table has {len(full.design.y)}, and bl.select needs more than the "
             f"{len(full.columns)} coefficients of the full model."
         )
     what = f"{draws:,} draws of {len(full.columns):,} coefficients"
-    require_room(16 * draws * len(full.columns), what, "Use fewer draws.")
-    family = kind(full, Space.of(full.design, force, model_prior))
+    require_room(24 * draws * len(full.columns), what, "Use fewer draws.")
+    submodels = kind(full, ModelSpace.of(full.design, force, model_prior))
 
     rng = np.random.default_rng([seed, 0])
-    weights = _weigh(family, method, se, rng)
-    correction = family.correct(weights.subsets, weights.probability, se, rng)
-    weights = weights.shifted(correction.shift, correction.se)
-    problems = [*correction.problems, *_problems(weights, family.space.terms, se)]
+    posterior = _posterior(submodels, method, se, rng)
+    correction = submodels.correct(posterior.subsets, posterior.probability, se, rng)
+    posterior = posterior.shifted(correction.shift, correction.se)
+    problems = [*correction.problems, *_problems(posterior, submodels.space.terms, se)]
     if problems:
         message = "This selection should not be trusted. " + " ".join(problems)
         warnings.warn(message, FitWarning, stacklevel=2)
     return Selection(
-        method="enumerate" if weights.by_chain is None else "mcmc",
+        method="enumerate" if posterior.by_chain is None else "mcmc",
         seed=seed,
         problems=problems,
         notes=[*full.design.notes, *correction.notes],
-        _family=family,
-        _weights=weights,
+        _submodels=submodels,
+        _posterior=posterior,
         _draw_count=draws,
     )
 
 
-def _family_for(model: Any) -> type[Family]:
-    if not isinstance(model, Linear | Logistic):
+def _submodels_for(model: Any) -> type[Submodels]:
+    if not isinstance(model, GLM):
         raise ModelError(
-            f"bl.select takes a bl.Linear or a bl.Logistic, not a {type(model).__name__}."
+            f"bl.select takes a bl.Linear, bl.Logistic or bl.GLM, not a {type(model).__name__}."
         )
+    conjugate = family_named(model.family).conjugate
     match model.prior:
         case priors.Flat():
             cause = "Flat slopes give no Bayes factor between subsets."
@@ -112,50 +115,49 @@ def _family_for(model: Any) -> type[Family]:
             cause = f"{type(model.prior).__name__} would need a sampler run for every subset."
         case priors.Conjugate(scale=scale) if np.asarray(scale).ndim == 2:
             cause = "A prior with a matrix as its scale does not say what a subset's prior is."
-        case _ if isinstance(model, Logistic):
-            # Imported here because it loads scipy.optimize, which linear models do not need.
-            from bayeslearn.comparison.selection.logistic import LogisticFamily
-
-            return LogisticFamily
         case priors.JZS() | priors.GPrior():
-            return ZellnerFamily
+            return ZellnerSubmodels
         case _:
-            return LinearFamily
-    usable = "JZS, GPrior, Conjugate" if isinstance(model, Linear) else "UnitInformation"
+            return ExactSubmodels if conjugate else LaplaceSubmodels
+    usable = "JZS, GPrior, Conjugate" if conjugate else "UnitInformation"
     raise ModelError(f"{cause} bl.select takes the priors {usable} and Normal.")
 
 
-def _weigh(family: Family, method: str, se: float, rng: np.random.Generator) -> Weights:
-    space = family.space
-    most = _MOST_ON_REQUEST if method == "enumerate" else family.most_enumerated
-    most = min(most, family.most_affordable)
+def _posterior(
+    submodels: Submodels, method: str, se: float, rng: np.random.Generator
+) -> SubsetPosterior:
+    space = submodels.space
+    most = _MOST_ON_REQUEST if method == "enumerate" else submodels.most_enumerated
+    most = min(most, submodels.most_affordable)
     subsets = None if method == "mcmc" else space.enumerate(most)
     if subsets is not None:
-        return Weights.enumerated(subsets, family.log_evidence(subsets), space.log_prior(subsets))
+        return SubsetPosterior.enumerated(
+            subsets, submodels.log_evidence(subsets), space.log_prior(subsets)
+        )
     if method == "enumerate":
         raise ModelError(
             f"There are {_too_many(space, most)} subsets to enumerate, and the limit here is "
             f"{most:,}. Use method='mcmc', or fewer terms."
         )
-    return Weights.visited(*search(space, family.log_evidence, se, rng))
+    return SubsetPosterior.visited(*sample_subsets(space, submodels.log_evidence, se, rng))
 
 
-def _too_many(space: Space, most: int) -> str:
+def _too_many(space: ModelSpace, most: int) -> str:
     power = space.fewest_choices
     return f"at least 2^{power}" if 2**power > most else f"more than {most:,}"
 
 
-def _problems(weights: Weights, terms: tuple[str, ...], se: float) -> list[str]:
+def _problems(posterior: SubsetPosterior, terms: tuple[str, ...], se: float) -> list[str]:
     problems = []
-    if (worst := weights.inclusion_se.max()) > 2 * se:
+    if (worst := posterior.inclusion_se.max()) > 2 * se:
         problems.append(
-            f"The inclusion probability of {terms[weights.inclusion_se.argmax()]!r} has a standard "
-            f"error of {worst:.2g}, against the {se:g} asked for."
+            f"The inclusion probability of {terms[posterior.inclusion_se.argmax()]!r} has a "
+            f"standard error of {worst:.2g}, against the {se:g} asked for."
         )
-    if weights.by_chain is not None and (stuck := weights.r_hat > _WORST_R_HAT).any():
+    if posterior.by_chain is not None and (stuck := posterior.r_hat > _WORST_R_HAT).any():
         problems.append(
             f"The chains disagree about {quoted(np.array(terms)[stuck])} (R-hat up to "
-            f"{weights.r_hat.max():.3g}). Pass a smaller se for a longer run, or force or remove "
+            f"{posterior.r_hat.max():.3g}). Pass a smaller se for a longer run, or force or remove "
             "terms that stand in for one another."
         )
     return problems

@@ -18,25 +18,25 @@ MODEL_PRIORS = ("beta-binomial", "uniform")
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class ModelSpace:
     """The allowed subsets.
 
     Attributes:
         terms: In the formula's order, which puts an interaction after its lower-order terms.
         needs: `needs[i, j]` says that term i enters only with term j.
         forced: The terms that every subset has.
-        owners: The term that each column of the design belongs to, or -1 for the intercept.
+        term_of_column: The term that each column of the design belongs to, or -1 for the intercept.
         model_prior: One of `MODEL_PRIORS`.
     """
 
     terms: tuple[str, ...]
     needs: np.ndarray
     forced: np.ndarray
-    owners: np.ndarray
+    term_of_column: np.ndarray
     model_prior: str
 
     @classmethod
-    def of(cls, design: Design, force: Collection[str], model_prior: str) -> "Space":
+    def of(cls, design: Design, force: Collection[str], model_prior: str) -> "ModelSpace":
         require_choice("model_prior", model_prior, MODEL_PRIORS)
         _require_separable(design)
         terms = tuple(term for term in design.terms if term != INTERCEPT)
@@ -45,14 +45,14 @@ class Space:
         factors = [set(design.variables[term]) for term in terms]
         needs = np.array([[lower < term for lower in factors] for term in factors])
         named = np.isin(terms, [_term_named(name, design) for name in force])
-        owners = np.full(len(design.columns), -1)
+        term_of_column = np.full(len(design.columns), -1)
         for position, term in enumerate(terms):
-            owners[list(design.terms[term])] = position
-        return cls(terms, needs, named | needs[named].any(axis=0), owners, model_prior)
+            term_of_column[list(design.terms[term])] = position
+        return cls(terms, needs, named | needs[named].any(axis=0), term_of_column, model_prior)
 
     def columns(self, subsets: np.ndarray) -> np.ndarray:
         """Which columns of the design each subset has, the intercept included."""
-        return subsets[..., self.owners] | (self.owners < 0)
+        return subsets[..., self.term_of_column] | (self.term_of_column < 0)
 
     def completed(self, subsets: np.ndarray) -> np.ndarray:
         """The smallest allowed subsets that contain these."""

@@ -8,7 +8,7 @@ from scipy import sparse, special
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
+class SubsetPosterior:
     """Subsets with their posterior probabilities. Errors are by the delta method.
 
     Attributes:
@@ -25,23 +25,23 @@ class Weights:
     @classmethod
     def enumerated(
         cls, subsets: np.ndarray, log_evidence: np.ndarray, log_prior: np.ndarray
-    ) -> "Weights":
+    ) -> "SubsetPosterior":
         probability = special.softmax(log_evidence + log_prior)
         return cls(subsets, log_evidence, np.zeros(len(subsets)), probability)
 
     @classmethod
     def visited(
         cls, subsets: np.ndarray, log_evidence: np.ndarray, counts: sparse.csr_array
-    ) -> "Weights":
+    ) -> "SubsetPosterior":
         shares = counts / counts.sum()
         return cls(subsets, log_evidence, np.zeros(len(subsets)), shares.sum(axis=0), shares)
 
-    def shifted(self, shift: np.ndarray, se: np.ndarray) -> "Weights":
+    def shifted(self, shift: np.ndarray, se: np.ndarray) -> "SubsetPosterior":
         """After `shift`, whose error is `se`, is added to the log evidences."""
         ratio = np.exp(shift) / (self.probability @ np.exp(shift))
         by_chain = None if self.by_chain is None else (self.by_chain * ratio).tocsr()
         log_evidence, probability = self.log_evidence + shift, self.probability * ratio
-        return Weights(self.subsets, log_evidence, se, probability, by_chain)
+        return SubsetPosterior(self.subsets, log_evidence, se, probability, by_chain)
 
     @cached_property
     def inclusion(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What selection needs to know about a kind of regression."""
+"""The regressions on subsets of a formula's terms: their evidences and their posteriors."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -7,12 +7,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from bayeslearn.comparison.selection.space import Space
-from bayeslearn.models.regression import Regression
+from bayeslearn.comparison.selection.space import ModelSpace
+from bayeslearn.models.regression import Coefficients, Regression
 from bayeslearn.samplers.weights import resample
 
-# Coefficients on the working columns, (draw, column), and sigma, (draw,), which is 0 if binary.
-type Draws = tuple[np.ndarray, np.ndarray]
+# Working coefficients, (draw, column), and sigma, (draw,), or 0 if the family has none.
+type Draws = tuple[np.ndarray, np.ndarray | float]
 
 
 class Correction(NamedTuple):
@@ -25,11 +25,11 @@ class Correction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Family(ABC):
+class Submodels(ABC):
     """The regression on all terms, and through it the regression on any subset."""
 
     full: Regression
-    space: Space
+    space: ModelSpace
     most_enumerated: ClassVar[int] = 2**12
 
     @property
@@ -39,7 +39,7 @@ class Family(ABC):
 
     @abstractmethod
     def log_evidence(self, subsets: np.ndarray) -> np.ndarray:
-        """Exact, or an approximation that `correct` mends."""
+        """Exact, or an approximation that `correct` improves."""
 
     @abstractmethod
     def sample(self, subset: np.ndarray, size: int, rng: np.random.Generator) -> Draws:
@@ -51,17 +51,18 @@ class Family(ABC):
         return Correction(np.zeros(len(subsets)), np.zeros(len(subsets)))
 
     def exact_mean(self, subsets: np.ndarray, probability: np.ndarray) -> np.ndarray | None:
-        """The averaged coefficients, if the expected response is linear in them."""
+        """The averaged working coefficients, if the expected response is linear in them."""
         return None
 
     def average_draws(
         self, subsets: np.ndarray, probability: np.ndarray, size: int, rng: np.random.Generator
-    ) -> Draws:
-        """Draws from the average over subsets, with zeros for the columns left out."""
-        chosen = rng.permutation(resample(probability, size, rng))
-        theta, sigma = np.zeros((size, len(self.full.columns))), np.zeros(size)
+    ) -> Coefficients:
+        """One chain of draws from the average over subsets, with zeros for the columns left out."""
+        full, chosen = self.full, rng.permutation(resample(probability, size, rng))
+        theta, sigma = np.zeros((size, len(full.columns))), np.zeros(size)
         for position in np.unique(chosen):
             rows, subset = np.flatnonzero(chosen == position), subsets[position]
             cells = np.ix_(rows, self.space.columns(subset))
             theta[cells], sigma[rows] = self.sample(subset, len(rows), rng)
-        return theta, sigma
+        beta = theta @ full.basis.to_beta.T
+        return Coefficients(theta[None], beta[None], sigma[None] if full.free_sigma else None)

@@ -7,25 +7,26 @@ from itertools import compress
 import numpy as np
 
 from bayeslearn.comparison.selection import residuals
-from bayeslearn.comparison.selection.family import Draws, Family
+from bayeslearn.comparison.selection.submodels import Draws, Submodels
 from bayeslearn.conjugate import gprior
 from bayeslearn.conjugate.basis import Basis
 from bayeslearn.conjugate.least_squares import LeastSquares
-from bayeslearn.conjugate.posterior import Posterior
 from bayeslearn.models import priors
-from bayeslearn.models.exact import posterior
+from bayeslearn.models.exact import closed_form
+from bayeslearn.models.variants import restricted_prior, with_prior
+from bayeslearn.posterior.closed_form import ClosedForm
 
 _NEGLIGIBLE = 1e-12  # the most probability that an averaged mean leaves out
 
 
-class LinearFamily(Family):
+class ExactSubmodels(Submodels):
     """One subset at a time, by the algebra that `fit` uses."""
 
     def log_evidence(self, subsets: np.ndarray) -> np.ndarray:
-        return np.array([self._posterior(subset).log_evidence for subset in subsets])
+        return np.array([self._posterior(subset).log_evidences[0] for subset in subsets])
 
     def sample(self, subset: np.ndarray, size: int, rng: np.random.Generator) -> Draws:
-        fitted = self._posterior(subset)
+        (fitted,) = self._posterior(subset).components
         z, variance = fitted.sample(rng, size)
         return fitted.directions.theta(z), np.sqrt(variance)
 
@@ -36,13 +37,11 @@ class LinearFamily(Family):
     def _mean(self, subsets: np.ndarray, probability: np.ndarray) -> np.ndarray:
         theta = np.zeros(len(self.full.columns))
         for subset, share in zip(subsets, probability, strict=True):
-            fitted = self._posterior(subset)
-            log_g, weights = fitted.nodes()
-            z = weights @ fitted.given(log_g).mean
-            theta[self.space.columns(subset)] += share * fitted.directions.theta(z)
+            theta[self.space.columns(subset)] += share * self._posterior(subset).mean_coefficients()
         return theta
 
-    def _posterior(self, subset: np.ndarray) -> Posterior:
+    def _posterior(self, subset: np.ndarray) -> ClosedForm:
+        """From the full model's triangular factor, with no pass over the rows."""
         full, kept = self.full, self.space.columns(subset)
         square, whole = np.ix_(kept, kept), full.squares
         part = LeastSquares.of(whole.factor[:, kept], whole.effects, intercept=False)
@@ -52,10 +51,9 @@ class LinearFamily(Family):
             full.basis.to_theta[square],
             intercept=True,
         )
-        fitted = posterior(
+        fitted = closed_form(
             replace(
-                full,
-                model=replace(full.model, prior=self._prior(kept)),  # type: ignore[type-var]
+                with_prior(full, restricted_prior(full, np.flatnonzero(kept).tolist(), set())),
                 basis=basis,
                 squares=part._replace(rows=whole.rows, residual=part.residual + whole.residual),
                 columns=tuple(compress(full.columns, kept)),
@@ -64,19 +62,8 @@ class LinearFamily(Family):
         assert fitted is not None
         return fitted
 
-    def _prior(self, kept: np.ndarray) -> priors.Prior:
-        prior = self.full.model.prior
-        if not isinstance(prior, priors.Normal | priors.Conjugate):
-            return prior
-        mean, root = self._gaussian_prior
-        return type(prior)(mean[kept], root.diagonal()[kept], shape=prior.shape, rate=prior.rate)
 
-    @cached_property
-    def _gaussian_prior(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.full.gaussian_prior()
-
-
-class ZellnerFamily(LinearFamily):
+class ZellnerSubmodels(ExactSubmodels):
     """All subsets at once, since under a g-prior only R^2 and the number of slopes matter."""
 
     most_enumerated = 2**20
@@ -107,7 +94,7 @@ class ZellnerFamily(LinearFamily):
 
     @cached_property
     def _null(self) -> float:
-        return self._posterior(np.zeros(len(self.space.terms), bool)).log_evidence
+        return self._posterior(np.zeros(len(self.space.terms), bool)).exact_log_evidence
 
     @cached_property
     def _centred(self) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 A proposal flips each term independently, at rates that would leave independent terms with their
 inclusion probabilities (Griffin, Latuszynski and Steel 2021). Those are learnt in warm-up and then
-frozen. Such proposals stick where the terms are far from independent, so some flip one or two
-terms blindly instead. The chains are many and independent, so their spread gives the error.
+frozen. Such proposals stick where the terms are far from independent, so some are local moves of
+one or two terms. The chains are many and independent, so their spread gives the error.
 """
 
 import math
@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayeslearn.comparison.selection.space import Space
+from bayeslearn.comparison.selection.space import ModelSpace
 
 CHAINS = 48
-_BLIND_SHARE = 0.4
+_LOCAL_SHARE = 0.4
 _WARMUP_STAGES = 4
 _ESS_PER_CHAIN = 20
 _MOST_STEPS = 10_000
@@ -28,13 +28,13 @@ class Visits(NamedTuple):
     counts: sparse.csr_array  # (chain, subset)
 
 
-def search(
-    space: Space,
+def sample_subsets(
+    space: ModelSpace,
     log_evidence: Callable[[np.ndarray], np.ndarray],
     se: float,
     rng: np.random.Generator,
 ) -> Visits:
-    """Run long enough, by a pilot's account, for inclusion probabilities to have error `se`."""
+    """Run long enough, judged from warm-up, for inclusion probabilities to have error `se`."""
     chains = _Chains(space, log_evidence, rng)
     stage = 100 + 5 * len(space.terms)
     inclusion = np.full(len(space.terms), 0.5)
@@ -53,7 +53,7 @@ class _Chains:
 
     def __init__(
         self,
-        space: Space,
+        space: ModelSpace,
         log_evidence: Callable[[np.ndarray], np.ndarray],
         rng: np.random.Generator,
     ) -> None:
@@ -61,33 +61,33 @@ class _Chains:
         self._positions: dict[bytes, int] = {}
         self._log_evidence: list[float] = []
         # From empty to full, so that terms that matter only together are found.
-        fullness = np.linspace(0, 1, CHAINS)[:, None]
-        self._state = space.completed(rng.random((CHAINS, len(space.terms))) < fullness)
+        density = np.linspace(0, 1, CHAINS)[:, None]
+        self._state = space.completed(rng.random((CHAINS, len(space.terms))) < density)
         self._at, self._log_posterior = self._look_up(self._state)
 
     def advance(self, steps: int, inclusion: np.ndarray) -> np.ndarray:
         """The position of each chain after each step, shaped (chain, step)."""
         space, rng = self._space, self._rng
-        floor = 0.5 / (len(inclusion) + 1)  # No term is ever settled for good.
+        floor = 0.5 / (len(inclusion) + 1)  # Every term keeps some chance of being flipped.
         inclusion = np.clip(inclusion, floor, 1 - floor)
         odds = inclusion / (1 - inclusion)
         add, drop = np.minimum(odds, 1), np.minimum(1 / odds, 1) * ~space.forced
         most_flips = max(2 * np.minimum(inclusion, 1 - inclusion).sum(), 2)
         path = np.empty((CHAINS, steps), dtype=int)
         for step in range(steps):
-            boldness = most_flips ** -rng.random((CHAINS, 1))  # From about one flip to all.
-            flips = rng.random(self._state.shape) < boldness * np.where(self._state, drop, add)
-            blind = rng.random(CHAINS) < _BLIND_SHARE
-            flips[blind] = False
-            first, second = rng.integers(len(inclusion), size=(2, blind.sum()))
-            flips[blind, first] = True
-            flips[blind, np.where(rng.random(len(first)) < 0.5, first, second)] = True
+            flip_scale = most_flips ** -rng.random((CHAINS, 1))  # From about one flip to all.
+            flips = rng.random(self._state.shape) < flip_scale * np.where(self._state, drop, add)
+            local = rng.random(CHAINS) < _LOCAL_SHARE
+            flips[local] = False
+            first, second = rng.integers(len(inclusion), size=(2, local.sum()))
+            flips[local, first] = True
+            flips[local, np.where(rng.random(len(first)) < 0.5, first, second)] = True
             proposed = self._state ^ flips
             allowed = (space.completed(proposed) == proposed).all(axis=1)
             proposed[~allowed] = self._state[~allowed]
             at, log_posterior = self._look_up(proposed)
             log_ratio = log_posterior - self._log_posterior
-            log_ratio -= ~blind * ((proposed.astype(float) - self._state) @ np.log(odds))
+            log_ratio -= ~local * ((proposed.astype(float) - self._state) @ np.log(odds))
             moves = -rng.exponential(size=CHAINS) < log_ratio
             self._state[moves], self._at[moves] = proposed[moves], at[moves]
             self._log_posterior[moves] = log_posterior[moves]
