@@ -151,7 +151,9 @@ class Model[P: Posterior](ABC):
     def evidence(self, posterior: P, se: float, method: str = "auto") -> Evidence:
         """With every unknown constant taken as 1. No estimate is made twice."""
         if method in ("auto", "exact") and (log := self.exact_log_evidence(posterior)) is not None:
-            return Evidence(log, 0.0, "exact")
+            # A sampler's problems have no bearing on it, unlike those of the integral itself.
+            doubts = posterior.problems if posterior.method == "exact" else []
+            return Evidence(log, 0.0, "exact").doubted(*doubts)
         if (method, se) not in posterior.evidences:
             posterior.evidences[method, se] = self._estimate_evidence(posterior, se, method)
         return posterior.evidences[method, se]

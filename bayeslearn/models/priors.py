@@ -49,7 +49,7 @@ class Flat:
 
 @dataclass(frozen=True)
 class JZS:
-    """The default of `Linear` (Liang et al. 2008): a `GPrior` with g ~ InvGamma(1/2, n scale^2 / 2).
+    """Jeffreys-Zellner-Siow (Liang et al. 2008): a `GPrior` with g ~ InvGamma(1/2, n scale^2/2).
 
     Args:
         scale: That of the resulting Cauchy prior on standardised slopes.

@@ -173,7 +173,8 @@ class Importance:
             draws, and at most ten times that.
 
     Example:
-        >>> bl.fit(bl.Normal("y", variance=4), table, method=bl.Importance(size=8000), seed=0).method
+        >>> model = bl.Normal("y", variance=4)
+        >>> bl.fit(model, table, method=bl.Importance(size=8000), seed=0).method
         'importance'
     """
 
