@@ -22,13 +22,14 @@ class Convergence(NamedTuple):
     r_hat: np.ndarray
 
 
-def convergence(draws: np.ndarray, nests: int | None = None) -> Convergence:
+def convergence(draws: np.ndarray, superchains: int | None = None) -> Convergence:
     """Rank-normalised bulk ESS, tail ESS and split R-hat.
 
-    If the chains come in fewer `nests`, each with one start, R-hat is the nested one (Margossian et
-    al. 2024). A nest's early and late halves count as two, so that a drift in all of them shows.
+    If the chains come in fewer `superchains`, each with one start, R-hat is the nested one
+    (Margossian et al. 2024). A superchain's early and late halves count as two, so that a drift in
+    all of them shows.
     """
-    return Convergence(*_in_passes(partial(_convergence, nests or len(draws)), draws))
+    return Convergence(*_in_passes(partial(_convergence, superchains or len(draws)), draws))
 
 
 def ess_mean(draws: np.ndarray) -> np.ndarray:
@@ -49,7 +50,7 @@ def _ess_mean(draws: np.ndarray) -> np.ndarray:
     return _ess(halves - halves[:, :1, :1])
 
 
-def _convergence(nests: int, draws: np.ndarray) -> Convergence:
+def _convergence(superchains: int, draws: np.ndarray) -> Convergence:
     halves = _split(draws)
     scores, ordered = _normal_scores(halves)
     # The values are sorted already, so each quantile is an interpolation between two of them.
@@ -58,7 +59,7 @@ def _convergence(nests: int, draws: np.ndarray) -> Convergence:
     low, median, high = (below + (above - below) * (rank % 1)).T[..., None, None]
     folded, _ = _normal_scores(np.abs(halves - median))
     tails = np.fmin(*(_ess((halves <= edge).astype(np.float32)) for edge in (low, high)))
-    r_hat = _r_hat if nests == len(draws) else partial(_nested_r_hat, 2 * nests)
+    r_hat = _r_hat if superchains == len(draws) else partial(_nested_r_hat, 2 * superchains)
     return Convergence(_ess(scores), tails, np.fmax(r_hat(scores), r_hat(folded)))
 
 
@@ -100,8 +101,8 @@ def _r_hat(halves: np.ndarray) -> np.ndarray:
         return np.sqrt(between / within + (length - 1) / length)
 
 
-def _nested_r_hat(nests: int, halves: np.ndarray) -> np.ndarray:
-    nested = halves.reshape(len(halves), nests, -1, halves.shape[2])
+def _nested_r_hat(superchains: int, halves: np.ndarray) -> np.ndarray:
+    nested = halves.reshape(len(halves), superchains, -1, halves.shape[2])
     means = nested.mean(axis=3, dtype=float)
     within = means.var(axis=2, ddof=1) + nested.var(axis=3, ddof=1).mean(axis=2, dtype=float)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayeslearn.conjugate.directions import Affine
+from bayeslearn.conjugate.directions import AffineMap
 from bayeslearn.conjugate.mixtures import InverseChiMixture, StudentMixture, Tabulated
-from bayeslearn.conjugate.posterior import Conditional, IndependentOfNoise, Posterior
+from bayeslearn.conjugate.posterior import Conditional, IndependentOfNoise, LinearPosterior
 from bayeslearn.conjugate.thinning import thinned
 from bayeslearn.marginals import Marginals
 
@@ -24,7 +24,7 @@ class Average:
     `thin` spends a little time on finding fewer components, which pays for many marginals.
     """
 
-    posteriors: Sequence[Posterior]
+    posteriors: Sequence[LinearPosterior]
     probabilities: Sequence[float]
     thin: bool = False
 
@@ -47,7 +47,7 @@ class Average:
         """The number of components."""
         return len(self._components[0])
 
-    def linear(self, maps: Sequence[Affine], *, noisy: bool = False) -> StudentMixture:
+    def linear(self, maps: Sequence[AffineMap], *, noisy: bool = False) -> StudentMixture:
         """The marginals of a function of each posterior's z, with a new error added if `noisy`."""
         weights, conditionals = self._components
         loc, scale = [], []

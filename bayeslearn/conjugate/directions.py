@@ -9,7 +9,7 @@ from bayeslearn.conjugate.basis import Basis, unchanged
 from bayeslearn.conjugate.least_squares import LeastSquares
 
 
-class Affine(NamedTuple):
+class AffineMap(NamedTuple):
     """A map from the last axis of z to offset + matrix @ z."""
 
     offset: np.ndarray
@@ -18,9 +18,9 @@ class Affine(NamedTuple):
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return self.offset + z @ self.matrix.T
 
-    def then(self, rows: np.ndarray) -> "Affine":
+    def then(self, rows: np.ndarray) -> "AffineMap":
         """This map, followed by multiplication by `rows`."""
-        return Affine(rows @ self.offset, rows @ self.matrix)
+        return AffineMap(rows @ self.offset, rows @ self.matrix)
 
 
 class Directions(NamedTuple):
@@ -39,8 +39,8 @@ class Directions(NamedTuple):
     gain: np.ndarray
     proper: np.ndarray
     log_flat: float
-    theta: Affine
-    beta: Affine
+    theta: AffineMap
+    beta: AffineMap
 
 
 def zellner(squares: LeastSquares, basis: Basis, flat: int, level: float = 0.0) -> Directions:
@@ -50,7 +50,7 @@ def zellner(squares: LeastSquares, basis: Basis, flat: int, level: float = 0.0) 
     """
     size = len(squares.effects)
     first = np.arange(size) == 0
-    theta = Affine(level * first, squares.solve(np.eye(size)))
+    theta = AffineMap(level * first, squares.solve(np.eye(size)))
     return Directions(
         rows=squares.rows,
         residual=squares.residual,
@@ -72,7 +72,7 @@ def flat(squares: LeastSquares, basis: Basis) -> Directions:
 def gaussian(squares: LeastSquares, basis: Basis, mean: np.ndarray, root: np.ndarray) -> Directions:
     """beta ~ N(mean, g sigma^2 root @ root.T)."""
     left, gain, right = _graded_svd(squares.factor @ basis.to_theta @ root)
-    beta = Affine(mean, root @ right)
+    beta = AffineMap(mean, root @ right)
     theta = beta.then(basis.to_theta)
     if squares.identified:
         # The same matrix, without the cancellation of going through the raw coefficients.
@@ -89,7 +89,7 @@ def gaussian(squares: LeastSquares, basis: Basis, mean: np.ndarray, root: np.nda
     )
 
 
-def carried(squares: LeastSquares, basis: Basis, prior: Affine) -> Directions:
+def carried(squares: LeastSquares, basis: Basis, prior: AffineMap) -> Directions:
     """Like `gaussian`, with the mean and the root given for theta."""
     on_theta = gaussian(squares, unchanged(len(prior.offset)), *prior)
     theta = on_theta.beta  # which, unlike its theta, does not need these rows to identify anything

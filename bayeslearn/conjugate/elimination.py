@@ -15,22 +15,22 @@ from jax.scipy.linalg import solve_triangular
 _MOST_UNROLLED = 4  # up to here a call to LAPACK costs more than the arithmetic
 
 
-class Groups(Protocol):
+class GroupedRows(Protocol):
     def total(self, entries: jax.Array) -> jax.Array: ...
 
     def spread(self, elements: jax.Array) -> jax.Array: ...
 
 
-class Rows(NamedTuple):
+class ResidualRows(NamedTuple):
     """Residuals: `dense @ shared + offset + own * (the effect of the row's group)`."""
 
     dense: jax.Array  # (rows, shared)
     offset: jax.Array
     own: jax.Array
-    groups: Groups | None
+    groups: GroupedRows | None
 
 
-class Solution(NamedTuple):
+class Eliminated(NamedTuple):
     """The coefficients are the groups' effects and then the shared ones."""
 
     precisions: Any  # (groups,), given the shared coefficients
@@ -42,7 +42,7 @@ class Solution(NamedTuple):
         return len(self.precisions) + len(self.triangle)
 
     @property
-    def log_peak(self) -> jax.Array:
+    def log_at_mode(self) -> jax.Array:
         """The normalised log density at the mean."""
         halves = jnp.sum(jnp.log(self.precisions)) - self.size * math.log(2 * math.pi)
         return halves / 2 + jnp.sum(jnp.log(jnp.abs(jnp.diagonal(self.triangle))))
@@ -55,7 +55,7 @@ class Solution(NamedTuple):
         return jnp.concatenate([own / jnp.sqrt(self.precisions) - fitted, shared])
 
 
-def eliminate(pieces: Sequence[Rows]) -> Solution:
+def eliminate(pieces: Sequence[ResidualRows]) -> Eliminated:
     columns = [jnp.column_stack([piece.dense, piece.offset]) for piece in pieces]
     grouped = [(p.groups, p.own, x) for p, x in zip(pieces, columns, strict=True) if p.groups]
     precisions: Any = jnp.zeros(0)
@@ -68,7 +68,7 @@ def eliminate(pieces: Sequence[Rows]) -> Solution:
             x - piece.own[:, None] * piece.groups.spread(regressions) if piece.groups else x
             for piece, x in zip(pieces, columns, strict=True)
         ]
-    return Solution(precisions, regressions, _triangle(jnp.concatenate(columns)))
+    return Eliminated(precisions, regressions, _triangle(jnp.concatenate(columns)))
 
 
 def _triangle(columns: jax.Array) -> jax.Array:

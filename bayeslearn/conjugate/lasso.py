@@ -36,7 +36,7 @@ def linear_mode(
     """theta and sigma^2, by turns. A prior in conflict with the data has a mode at each end."""
     count = squares.rows + 2 * noise.shape + 2
 
-    def climb(variance: float) -> tuple[float, np.ndarray, float]:
+    def maximize(variance: float) -> tuple[float, np.ndarray, float]:
         for _ in range(_MOST_STEPS):
             theta, before = lasso(squares, to_beta, rates * variance), variance
             variance = (squares.total(theta) + 2 * noise.rate) / count
@@ -45,5 +45,5 @@ def linear_mode(
                 return depth, theta, variance
         raise ModelError("The search for the posterior mode did not settle.")
 
-    ends = (climb(0.0), climb((squares.total(np.zeros(len(rates))) + 2 * noise.rate) / count))
+    ends = (maximize(0.0), maximize((squares.total(np.zeros(len(rates))) + 2 * noise.rate) / count))
     return min(ends, key=lambda end: end[0])[1:]

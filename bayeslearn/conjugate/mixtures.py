@@ -88,9 +88,9 @@ class StudentMixture(Marginals):
         # The first two derivatives of the standard log density.
         share = z * z / self.df
         steepness = (1 + 1 / self.df) / (1 + share)
-        slope, bend = -z * steepness, steepness * (share - 1) / (1 + share)
+        slope, curvature = -z * steepness, steepness * (share - 1) / (1 + share)
         second, third = squares @ weights, (squares * gaps) @ weights
-        excess = slope / 2 * second + (bend + slope * slope) / 6 * third
+        excess = slope / 2 * second + (curvature + slope * slope) / 6 * third
         return average - excess / total, (squares * squares) @ weights * (1 + (z * z) ** 2 / 24)
 
     def shortest(self, prob: float) -> Interval:

@@ -65,7 +65,7 @@ class Conditional(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior(ABC):
+class LinearPosterior(ABC):
     directions: Directions
     noise: Noise
 
@@ -186,17 +186,19 @@ class Posterior(ABC):
             return -self._profile(np.array([log_g]))[0][0]
 
         log_g, _, step = self._quadrature
-        heights = np.r_[-np.inf, self._profile(log_g)[0], -np.inf]
-        peaks = log_g[(heights[1:-1] >= heights[:-2]) & (heights[1:-1] >= heights[2:])]
+        log_densities = np.r_[-np.inf, self._profile(log_g)[0], -np.inf]
+        modes = log_g[
+            (log_densities[1:-1] >= log_densities[:-2]) & (log_densities[1:-1] >= log_densities[2:])
+        ]
         found = [
-            minimize_scalar(depth, bounds=(peak - step, peak + step), options={"xatol": 1e-9})
-            for peak in peaks
+            minimize_scalar(depth, bounds=(mode - step, mode + step), options={"xatol": 1e-9})
+            for mode in modes
         ]
         return min(found, key=lambda result: result.fun).x
 
 
 @dataclass(frozen=True, eq=False)
-class FixedG(Posterior):
+class FixedG(LinearPosterior):
     """The conjugate case, with one component."""
 
     g: float = 1.0
@@ -218,7 +220,7 @@ class FixedG(Posterior):
 
 
 @dataclass(frozen=True, eq=False)
-class CauchyG(Posterior):
+class CauchyG(LinearPosterior):
     """g ~ InvGamma(1/2, typical_g / 2), on directions of gain 1."""
 
     typical_g: float
@@ -242,7 +244,7 @@ class CauchyG(Posterior):
         return constant - size / 2 * np.log(spread) - power * np.log1p(squares / spread)
 
 
-class IndependentOfNoise(Posterior):
+class IndependentOfNoise(LinearPosterior):
     """z ~ N(0, 1) whatever sigma is, which makes g the precision 1/sigma^2."""
 
     @property
@@ -289,8 +291,8 @@ class IndependentOfNoise(Posterior):
         return np.interp(rng.random(size), levels, corners)
 
     def _profile(self, log_g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        height, variance = super()._profile(log_g)
-        return height + log_g, variance  # the density of sigma^2, not of its log
+        log_density, variance = super()._profile(log_g)
+        return log_density + log_g, variance  # the density of sigma^2, not of its log
 
     def log_sigma_moment(self, order: int) -> float:
         """log E sigma^order. With few rows the tail beyond the last node matters."""

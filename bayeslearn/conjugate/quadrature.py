@@ -1,6 +1,6 @@
 """Adaptive quadrature of a smooth density in one or two unconstrained dimensions.
 
-A scan over many orders of magnitude finds the peaks. Each axis is then stretched by sinh about the
+A scan over many orders of magnitude finds the modes. Each axis is then stretched by sinh about the
 highest, and the trapezoid rule, whose error falls geometrically with its step (Trefethen and
 Weideman 2014), is refined until leaving out every second node changes nothing.
 """
@@ -15,7 +15,7 @@ import numpy as np
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]  # from points in rows
 
-_DEPTH = 32.0  # nats below the peak at which the grid ends
+_DEPTH = 32.0  # nats below the mode at which the grid ends
 _TOLERANCE = 3e-7
 _MOST_NODES = 2**17
 _MOST_PEAKS = 6
@@ -26,7 +26,7 @@ class Unresolved(ArithmeticError):
     """The message completes the sentence "The density ..."."""
 
 
-class Axis(NamedTuple):
+class QuadratureAxis(NamedTuple):
     """Nodes at centre + width * sinh(step * k), for k from `first` to `last`."""
 
     centre: float
@@ -47,15 +47,15 @@ class Axis(NamedTuple):
     def lengths(self) -> np.ndarray:
         return self.width * self.step * np.cosh(self.step * np.arange(self.first, self.last + 1))
 
-    def halved(self) -> "Axis":
+    def halved(self) -> "QuadratureAxis":
         return self._replace(step=self.step / 2, first=2 * self.first, last=2 * self.last)
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class QuadratureGrid:
     """A density's integral, and the share of it at each node."""
 
-    axes: Sequence[Axis]
+    axes: Sequence[QuadratureAxis]
     weights: np.ndarray
     log_mass: float
 
@@ -85,19 +85,19 @@ class Grid:
         return self.axes[axis].at((np.arange(len(below)) + 0.5) / 64), below / below[-1]
 
 
-def integrate(log_density: LogDensity, landmarks: Sequence[np.ndarray]) -> Grid | None:
+def integrate(log_density: LogDensity, landmarks: Sequence[np.ndarray]) -> QuadratureGrid | None:
     """`landmarks` are values, for each axis, that the scan includes. None if there is no mass."""
 
-    def heights(axes: Sequence[np.ndarray]) -> np.ndarray:
+    def log_densities(axes: Sequence[np.ndarray]) -> np.ndarray:
         values = log_density(_rows(axes)).reshape([len(axis) for axis in axes])
         return np.where(values < np.inf, values, -np.inf)
 
-    peaks = _find_peaks(heights, landmarks)
-    if not peaks:
+    modes = _find_modes(log_densities, landmarks)
+    if not modes:
         return None
-    axes = [_axis(peaks, index) for index in range(len(landmarks))]
+    axes = [_axis(modes, index) for index in range(len(landmarks))]
     while math.prod(axis.last - axis.first + 1 for axis in axes) <= _MOST_NODES:
-        logs = heights([axis.nodes for axis in axes])
+        logs = log_densities([axis.nodes for axis in axes])
         logs += np.log(_rows([axis.lengths for axis in axes])).sum(axis=1).reshape(logs.shape)
         alive = logs > logs.max() - _DEPTH
         if (_beside(logs > logs.max() - _DEPTH / 2) & np.isinf(logs)).any():
@@ -109,82 +109,86 @@ def integrate(log_density: LogDensity, landmarks: Sequence[np.ndarray]) -> Grid 
         weights = np.exp(logs - logs.max())
         rough = [_error(weights, index) > _TOLERANCE for index in range(len(axes))]
         if not any(rough):
-            return Grid(axes, weights / weights.sum(), logs.max() + math.log(weights.sum()))
+            return QuadratureGrid(
+                axes, weights / weights.sum(), logs.max() + math.log(weights.sum())
+            )
         axes = [_trimmed(axis, span) for axis, span in zip(axes, spans, strict=True)]
         axes = [axis.halved() if own else axis for axis, own in zip(axes, rough, strict=True)]
     raise Unresolved("is too rough for quadrature")
 
 
-class _Peak(NamedTuple):
-    height: float
+class _Maximum(NamedTuple):
+    log_density: float
     centre: np.ndarray
     width: np.ndarray  # about two standard deviations
 
 
-def _find_peaks(heights: Callable, landmarks: Sequence[np.ndarray]) -> list[_Peak]:
+def _find_modes(log_densities: Callable, landmarks: Sequence[np.ndarray]) -> list[_Maximum]:
     """Those that may hold mass, heaviest first."""
     single = len(landmarks) == 1
     offsets = 8 * np.sinh(np.linspace(-2.8, 2.8, 201 if single else 31))
     axes = [np.union1d(offsets, own) for own in landmarks]
-    peaks = _climb_all(heights, axes, [])
-    # The scan is closest about zero. Data in other units need another, about their own peak.
-    if peaks and np.abs(peaks[0].centre).max() > 6:
-        axes = [centre + offsets for centre in peaks[0].centre]
-        peaks = _climb_all(heights, axes, peaks)
-    masses = np.array([peak.height + np.log(peak.width).sum() for peak in peaks])
-    return [peaks[at] for at in np.argsort(-masses) if masses[at] > masses.max() - _DEPTH / 1.5]
+    modes = _local_maxima(log_densities, axes, [])
+    # The scan is closest about zero. Data in other units need another, about their own mode.
+    if modes and np.abs(modes[0].centre).max() > 6:
+        axes = [centre + offsets for centre in modes[0].centre]
+        modes = _local_maxima(log_densities, axes, modes)
+    masses = np.array([mode.log_density + np.log(mode.width).sum() for mode in modes])
+    return [modes[at] for at in np.argsort(-masses) if masses[at] > masses.max() - _DEPTH / 1.5]
 
 
-def _climb_all(heights: Callable, axes: list[np.ndarray], known: list[_Peak]) -> list[_Peak]:
-    scan, peaks = heights(axes), list(known)
+def _local_maxima(
+    log_densities: Callable, axes: list[np.ndarray], known: list[_Maximum]
+) -> list[_Maximum]:
+    scan, modes = log_densities(axes), list(known)
     summits = np.argwhere(np.isfinite(scan) & (scan >= _beside(scan)))
     for index in summits[np.argsort(-scan[tuple(summits.T)])[:_MOST_PEAKS]]:
-        # The box is centred on the summit, which may be a landmark on a very narrow peak.
+        # The box is centred on the summit, which may be a landmark on a very narrow mode.
         pairs = zip(axes, index, strict=True)
         around = [
             x[at] + np.diff(x)[max(at - 1, 0) : at + 1].max() * np.array([-1, 1]) for x, at in pairs
         ]
         # A summit among its neighbours cannot rise above itself by more than it does above them.
         lowest = scan[tuple(slice(max(at - 1, 0), at + 2) for at in index)].min()
-        if peaks and 2 * scan[tuple(index)] - lowest < max(p.height for p in peaks) - _DEPTH:
+        if modes and 2 * scan[tuple(index)] - lowest < max(p.log_density for p in modes) - _DEPTH:
             continue
-        if peak := _zoom(heights, np.array(around), peaks):
-            peaks.append(peak)
-    return sorted(peaks, key=lambda peak: -peak.height)
+        if mode := _zoom(log_densities, np.array(around), modes):
+            modes.append(mode)
+    return sorted(modes, key=lambda mode: -mode.log_density)
 
 
-def _zoom(heights: Callable, box: np.ndarray, known: list[_Peak]) -> _Peak | None:
-    """Fit a box to the density's top 2 nats. None if that leads to no new peak."""
+def _zoom(log_densities: Callable, box: np.ndarray, known: list[_Maximum]) -> _Maximum | None:
+    """Fit a box to the density's top 2 nats. None if that leads to no new mode."""
     for attempt in range(60):
         # A tilted ridge slips between the nodes of a coarse grid, and keeps the box from settling.
         count = 63 if len(box) == 1 else 11 + 10 * min(attempt // 4, 7)
         axes = np.linspace(box[:, 0], box[:, 1], count, axis=1)
-        values = heights(list(axes))
+        values = log_densities(list(axes))
         top = axes[range(len(box)), np.unravel_index(values.argmax(), values.shape)]
-        if any((np.abs(top - peak.centre) < peak.width).all() for peak in known):
+        if any((np.abs(top - mode.centre) < mode.width).all() for mode in known):
             return None
         low, high = np.array([span[:2] for span in _spans(values >= values.max() - 2)]).T
         cell = axes[:, 1] - axes[:, 0]
         if (low > 0).all() and (high < count - 1).all() and (high - low >= 2).all():
-            return _Peak(values.max(), top, (high - low + 1) * cell / 2)
+            return _Maximum(values.max(), top, (high - low + 1) * cell / 2)
         ends = np.column_stack([low - 1, high + 1])
         if (ends < 0).any() or (ends >= count).any():  # all axes grow, to follow a ridge
             ends = np.column_stack([low - count, high + count])
         box = box[:, :1] + cell[:, None] * ends
-    # Rounding makes false summits far out in the tails. They are lower than any peak that matters.
-    if known and values.max() < max(peak.height for peak in known) - _DEPTH:
+    # Rounding makes false summits far out in the tails. They are lower than any mode that matters.
+    if known and values.max() < max(mode.log_density for mode in known) - _DEPTH:
         return None
     raise Unresolved("has no peak that float64 can resolve, so it may be improper")
 
 
-def _axis(peaks: list[_Peak], index: int) -> Axis:
-    """With a step that resolves every peak, over a range that covers them all."""
-    centre, width = peaks[0].centre[index], 1.5 * peaks[0].width[index]
-    gaps = np.array([(peak.centre[index] - centre) / width for peak in peaks])
-    widths = np.array([peak.width[index] / width for peak in peaks])
-    step = float(np.min(widths / np.hypot(1, gaps))) / (10 if len(peaks[0].centre) == 1 else 5)
+def _axis(modes: list[_Maximum], index: int) -> QuadratureAxis:
+    """With a step that resolves every mode, over a range that covers them all."""
+    centre, width = modes[0].centre[index], 1.5 * modes[0].width[index]
+    gaps = np.array([(mode.centre[index] - centre) / width for mode in modes])
+    widths = np.array([mode.width[index] / width for mode in modes])
+    step = float(np.min(widths / np.hypot(1, gaps))) / (10 if len(modes[0].centre) == 1 else 5)
     low, high = np.arcsinh([np.min(gaps - 12 * widths), np.max(gaps + 12 * widths)])
-    return Axis(centre, width, step, math.floor(low / step), math.ceil(high / step))
+    return QuadratureAxis(centre, width, step, math.floor(low / step), math.ceil(high / step))
 
 
 def _spans(chosen: np.ndarray) -> list[tuple[int, int, int]]:
@@ -193,7 +197,7 @@ def _spans(chosen: np.ndarray) -> list[tuple[int, int, int]]:
     return [(own.min(), own.max(), length) for own, length in zip(found, chosen.shape, strict=True)]
 
 
-def _widened(axis: Axis, span: tuple[int, int, int]) -> Axis:
+def _widened(axis: QuadratureAxis, span: tuple[int, int, int]) -> QuadratureAxis:
     low, high, length = span
     if max(-axis.first, axis.last) * axis.step > _REACH:
         raise Unresolved("does not die away, so it may be improper")
@@ -202,7 +206,7 @@ def _widened(axis: Axis, span: tuple[int, int, int]) -> Axis:
     return axis._replace(first=int(first), last=int(last))
 
 
-def _trimmed(axis: Axis, span: tuple[int, int, int]) -> Axis:
+def _trimmed(axis: QuadratureAxis, span: tuple[int, int, int]) -> QuadratureAxis:
     return axis._replace(first=axis.first + int(span[0]) - 1, last=axis.first + int(span[1]) + 1)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from bayeslearn.conjugate.posterior import Conditional, Posterior
+from bayeslearn.conjugate.posterior import Conditional, LinearPosterior
 
 type Rule = tuple[np.ndarray, np.ndarray]  # nodes, and weights that sum to 1
 
@@ -13,7 +13,9 @@ _SIZES = (2, 3, 4, 6, 8, 12, 16)
 _SCORES = np.linspace(-5, 5, 9)[:, None, None]
 
 
-def thinned(posterior: Posterior, log_g: np.ndarray, weights: np.ndarray, error: float) -> Rule:
+def thinned(
+    posterior: LinearPosterior, log_g: np.ndarray, weights: np.ndarray, error: float
+) -> Rule:
     """The smallest rule under which the CDFs that move most with g are within `error`.
 
     Given g, a function of z has a mean that is linear in 1 / (1 + g), under Zellner's priors.
@@ -33,7 +35,7 @@ def thinned(posterior: Posterior, log_g: np.ndarray, weights: np.ndarray, error:
     return log_g, weights
 
 
-def _probes(posterior: Posterior, at: Conditional) -> tuple[np.ndarray, np.ndarray]:
+def _probes(posterior: LinearPosterior, at: Conditional) -> tuple[np.ndarray, np.ndarray]:
     """Means and scales, (node, 3): of z along its estimate, of z across that, and of an error."""
     proper = posterior.directions.proper
     along, none = np.linalg.norm(at.mean[:, proper], axis=1), np.zeros(len(at.mean))

@@ -25,7 +25,7 @@ _FEWEST_CARRYING = 100
 _UNSEEN = 1.5  # draws' worth of posterior mass
 
 
-class Draws(NamedTuple):
+class EvaluatedDraws(NamedTuple):
     positions: np.ndarray  # (chain, draw, size)
     log_density: np.ndarray  # (chain, draw)
 
@@ -62,8 +62,8 @@ class _Ratios(NamedTuple):
 
 def bridge_evidence(
     log_density: LogDensity,
-    draws: Draws,
-    more: Callable[[int], Draws],
+    draws: EvaluatedDraws,
+    more: Callable[[int], EvaluatedDraws],
     *,
     se: float,
     work_per_draw: float,
@@ -82,7 +82,7 @@ def bridge_evidence(
     if length < _FEWEST_DRAWS:
         return Evidence(np.nan, np.inf, "bridge", ("There are too few draws for an evidence.",))
     early = draws.positions[:, : length // 2]
-    late = Draws(*(field[:, length // 2 :] for field in draws))
+    late = EvaluatedDraws(*(field[:, length // 2 :] for field in draws))
     given = dict(enumerate(laplace))
     warps = _moment_warps(early) | given
     if not warps:
@@ -118,12 +118,14 @@ def _moment_warps(positions: np.ndarray) -> dict[str | int, Warp]:
     return warps
 
 
-def _misfit(warp: Warp, draws: Draws) -> float:
+def _misfit(warp: Warp, draws: EvaluatedDraws) -> float:
     """The Kullback-Leibler divergence from the posterior, up to a constant."""
     return float(-warp.log_normal(draws.positions.reshape(-1, len(warp.centre))).mean())
 
 
-def _ratios(log_density: LogDensity, warp: Warp, draws: Draws, rng: np.random.Generator) -> _Ratios:
+def _ratios(
+    log_density: LogDensity, warp: Warp, draws: EvaluatedDraws, rng: np.random.Generator
+) -> _Ratios:
     def ratio(positions: np.ndarray, own: np.ndarray) -> np.ndarray:
         mirrored = log_density(2 * warp.centre - positions)
         symmetrised = np.logaddexp(own, mirrored) - np.log(2)

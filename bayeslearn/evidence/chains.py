@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeslearn.evidence.bridge import Draws, Warp, bridge_evidence
+from bayeslearn.evidence.bridge import EvaluatedDraws, Warp, bridge_evidence
 from bayeslearn.evidence.estimate import Evidence
-from bayeslearn.evidence.scouting import resume
-from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import weighty
+from bayeslearn.evidence.pilot_chains import resume
+from bayeslearn.optimize.modes import dominant_modes
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.threads import Workers
 
@@ -21,23 +21,23 @@ class Chains(NamedTuple):
 
     Attributes:
         positions: Shaped (chain, draw, size).
-        peaks: Those found so far.
+        modes: Those found so far.
         run: The frozen Markov sampler, if it is ours. It has `onward`, `records` and `stats`.
-        searched: Whether the peaks are those of the wider search, which the evidence needs.
+        searched: Whether the modes are those of the wider search, which the evidence needs.
         strata: The chains in each separate mode, if the draws were mixed from such.
     """
 
     positions: np.ndarray
-    peaks: list[Peak]
+    modes: list[Mode]
     run: Any
     searched: bool = False
     strata: tuple["Chains", ...] = ()
 
-    def draws(self, target: Target) -> Draws:
+    def draws(self, target: Target) -> EvaluatedDraws:
         if self.run:
-            return Draws(self.positions, self.run.records.lp)
-        heights = target.log_density(self.positions.reshape(-1, target.size))
-        return Draws(self.positions, heights.reshape(self.positions.shape[:2]))
+            return EvaluatedDraws(self.positions, self.run.records.lp)
+        log_densities = target.log_density(self.positions.reshape(-1, target.size))
+        return EvaluatedDraws(self.positions, log_densities.reshape(self.positions.shape[:2]))
 
 
 def chain_evidence(
@@ -48,14 +48,14 @@ def chain_evidence(
     steps = np.mean(run.stats.get("n_steps", _USUAL_STEPS)) if run else _USUAL_STEPS
     diverging: list[np.ndarray] = []
 
-    def more(count: int) -> Draws:
+    def more(count: int) -> EvaluatedDraws:
         nonlocal run
         if run:
             run = run.onward(count, rng, workers)
         else:
-            run = resume(target, chains.positions, chains.peaks, count, rng, workers)
+            run = resume(target, chains.positions, chains.modes, count, rng, workers)
         diverging.append(np.ravel(run.stats.get("diverging", 0)))
-        return Draws(run.records.positions, run.records.lp)
+        return EvaluatedDraws(run.records.positions, run.records.lp)
 
     estimate = bridge_evidence(
         target.log_density,
@@ -63,7 +63,7 @@ def chain_evidence(
         more,
         se=se,
         work_per_draw=(target.density.work + 1000) * (steps + 3),
-        laplace=[Warp(peak.position, peak.factor) for peak in weighty(chains.peaks)[0][:1]],
+        laplace=[Warp(mode.position, mode.factor) for mode in dominant_modes(chains.modes)[0][:1]],
         rng=rng,
     )
     if diverging and np.concatenate(diverging).mean() > _MOST_DIVERGENT:

@@ -5,48 +5,51 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, special
 
-from bayeslearn.optimize.modes import incomplete_problems
-from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import NEGLIGIBLE, weighty
-from bayeslearn.samplers.student import Students
+from bayeslearn.optimize.modes import dominant_modes, incomplete_problems
+from bayeslearn.optimize.newton import NEGLIGIBLE, Mode
+from bayeslearn.samplers.student import StudentProposal
 
 _ENOUGH_CROSSINGS = 40
 _STRANDED = 0.01  # of the draws, on the side of the mode that has nearly all the mass
 
 
-def at_modes(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> Students | None:
-    """A proposal with a component at each mode that matters. None if no peak has settled."""
-    modes, shares = weighty(peaks, negligible)
-    if not modes:
+def at_modes(modes: Sequence[Mode], negligible: float = NEGLIGIBLE) -> StudentProposal | None:
+    """A proposal with a component at each mode that matters. None if no mode has settled."""
+    dominant, shares = dominant_modes(modes, negligible)
+    if not dominant:
         return None
-    return Students(
-        shares, np.array([m.position for m in modes]), np.array([m.factor for m in modes])
+    return StudentProposal(
+        shares, np.array([m.position for m in dominant]), np.array([m.factor for m in dominant])
     )
 
 
 def mode_problems(
-    peaks: Sequence[Peak], positions: np.ndarray, owners: np.ndarray, negligible: float = NEGLIGIBLE
+    modes: Sequence[Mode],
+    positions: np.ndarray,
+    site_of_coordinate: np.ndarray,
+    negligible: float = NEGLIGIBLE,
 ) -> list[str]:
     """A sentence if the chains do not move freely between the modes that matter.
 
     No draws are known to cover the modes if the search for them was not completed.
     """
-    if incomplete := incomplete_problems(peaks):
+    if incomplete := incomplete_problems(modes):
         return incomplete
-    modes, shares = weighty(peaks, negligible)
-    for mode in modes[1:]:
-        if not visited(modes[0], mode, positions):
-            gaps = np.abs(mode.position - modes[0].position) / np.linalg.norm(mode.factor, axis=1)
+    dominant, shares = dominant_modes(modes, negligible)
+    for mode in dominant[1:]:
+        if not visited(dominant[0], mode, positions):
+            scales = np.linalg.norm(mode.factor, axis=1)
+            site = site_of_coordinate[np.argmax(abs(mode.position - dominant[0].position) / scales)]
             return [
-                f"The posterior has at least {len(modes)} modes, with about {in_percent(shares)} "
-                "of its mass, and the chains do not move between them, so the draws weight them "
-                "wrongly. They differ most in "
-                f"{str(owners[np.argmax(gaps)])!r}. If they are relabellings, order that site; if "
-                "it is an angle, use CircularReparam. method='auto' weighs modes where it can."
+                f"The posterior has at least {len(dominant)} modes, with about "
+                f"{in_percent(shares)} of its mass, and the chains do not move between them, so "
+                f"the draws weight them wrongly. They differ most in {str(site)!r}. If they are "
+                "relabellings, order that site; if it is an angle, use CircularReparam. "
+                "method='auto' weighs modes where it can."
             ]
-    for peak in peaks if len(modes) == 1 else ():
-        light = peak.settled and peak is not modes[0]
-        if light and np.mean(across(modes[0], peak, positions) < 0) < _STRANDED:
+    for mode in modes if len(dominant) == 1 else ():
+        light = mode.converged and mode is not dominant[0]
+        if light and np.mean(across(dominant[0], mode, positions) < 0) < _STRANDED:
             return ["The draws lie in a mode with almost no mass, and never reach the main one."]
     return []
 
@@ -55,7 +58,7 @@ def in_percent(shares: np.ndarray) -> str:
     return ", ".join([f"{share:.1%}" for share in shares[:6]] + ["..."] * (len(shares) > 6))
 
 
-def visited(heavier: Peak, lighter: Peak, positions: np.ndarray) -> bool:
+def visited(heavier: Mode, lighter: Mode, positions: np.ndarray) -> bool:
     """Whether chains go to and fro between two modes often enough to weigh them."""
     beyond = across(heavier, lighter, positions) > 0
     share = special.expit(lighter.log_mass - heavier.log_mass)
@@ -63,10 +66,10 @@ def visited(heavier: Peak, lighter: Peak, positions: np.ndarray) -> bool:
     return bool(crossings >= min(_ENOUGH_CROSSINGS, share * beyond.size / 5))
 
 
-def across(first: Peak, second: Peak, positions: np.ndarray) -> np.ndarray:
+def across(first: Mode, second: Mode, positions: np.ndarray) -> np.ndarray:
     """How far each position is on the second's side of the plane that best parts two modes."""
     gap = second.position - first.position
     root = np.linalg.qr(np.vstack([first.factor.T, second.factor.T]), mode="r")
     normal = linalg.cho_solve((root, False), gap)
-    near, far = (np.linalg.norm(normal @ peak.factor) for peak in (first, second))
+    near, far = (np.linalg.norm(normal @ mode.factor) for mode in (first, second))
     return (positions - first.position) @ normal - gap @ normal * near / (near + far)

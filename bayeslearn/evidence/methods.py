@@ -16,17 +16,10 @@ from bayeslearn.evidence.chains import Chains, chain_evidence
 from bayeslearn.evidence.coverage import at_modes, mode_problems
 from bayeslearn.evidence.estimate import Evidence, approximation, best, no_exact_evidence
 from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
-from bayeslearn.optimize.modes import incomplete_problems
-from bayeslearn.optimize.newton import Peak, require_few_parameters, sharpened
+from bayeslearn.optimize.modes import dominant_modes, incomplete_problems
+from bayeslearn.optimize.newton import NEGLIGIBLE, Mode, require_few_parameters, sharpened
 from bayeslearn.optimize.objective import DENSITY, Objective
-from bayeslearn.optimize.search import (
-    DIFFUSE,
-    NEGLIGIBLE,
-    left_out,
-    search_problems,
-    weighty,
-    wider_search,
-)
+from bayeslearn.optimize.search import DIFFUSE, left_out, search_problems, wider_search
 from bayeslearn.optimize.starts import dispersed
 from bayeslearn.program.arguments import Program, bind_arguments
 from bayeslearn.program.proposals import prior_proposal
@@ -39,7 +32,7 @@ from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import smc
 from bayeslearn.samplers.importance import ImportanceSampler, tune
 from bayeslearn.samplers.options import SMC
-from bayeslearn.samplers.student import Students, matching
+from bayeslearn.samplers.student import StudentProposal, matching
 from bayeslearn.samplers.weights import pareto_k
 
 _PILOT = 2000
@@ -53,13 +46,13 @@ class Estimator:
     """One request for an evidence.
 
     Attributes:
-        peaks: Those of the wider search.
+        modes: Those of the wider search.
         chains: The fit's draws, if it has any of this target.
         trusted: Whether they are sound enough to be worth drawing more of.
     """
 
     target: Target
-    peaks: list[Peak]
+    modes: list[Mode]
     chains: Chains | None
     se: float
     rng: np.random.Generator
@@ -75,13 +68,15 @@ class Estimator:
         found: Evidence = getattr(self, f"_{method}")()
         if found.approximate:
             return found
-        doubts = search_problems(self.peaks)
+        doubts = search_problems(self.modes)
         # Draws that cross between modes reach unknown ones too, and so does tempering the prior.
         reached = (
-            found.method == "smc" if DIFFUSE in doubts else len(self._modes) > 1 and self._covered
+            found.method == "smc"
+            if DIFFUSE in doubts
+            else len(self._dominant) > 1 and self._covered
         )
-        found = found.doubted(*incomplete_problems(self.peaks), *([] if reached else doubts))
-        return replace(found, se=math.hypot(found.se, left_out(self.peaks, self._negligible)))
+        found = found.doubted(*incomplete_problems(self.modes), *([] if reached else doubts))
+        return replace(found, se=math.hypot(found.se, left_out(self.modes, self._negligible)))
 
     def _auto(self) -> Evidence:
         """The first estimate that is reliable and meets `se`, or else the best of those tried."""
@@ -95,14 +90,14 @@ class Estimator:
 
     def _attempts(self, tried: list[Evidence]) -> Iterator[Callable[[], Evidence]]:
         """From the cheapest to the dearest."""
-        if DIFFUSE in search_problems(self.peaks) and self.target.size <= smc.AFFORDABLE_SIZE:
+        if DIFFUSE in search_problems(self.modes) and self.target.size <= smc.AFFORDABLE_SIZE:
             yield self._smc
             if tried[0].method == "smc":
                 return
-        several = len(self._modes) > 1 or not self._covered
+        several = len(self._dominant) > 1 or not self._covered
         if several:
             yield partial(self._importance, if_efficient=True)
-        elif self.trusted and self._modes and self._closest[1] < _BOUNDED:
+        elif self.trusted and self._dominant and self._closest[1] < _BOUNDED:
             yield lambda: self._mean_weight(ImportanceSampler(self.target, self._closest[0]))
         yield self._bridge
         wanted = several or (self.trusted and math.isfinite(self.se))
@@ -114,16 +109,16 @@ class Estimator:
         if chains and self._covered:
             # More draws would only sharpen a number that is not to be trusted.
             se = self.se if self.trusted else math.inf
-            return chain_evidence(target, chains._replace(peaks=self.peaks), se, rng, workers)
-        explored = chains.strata if chains and chains.peaks is self.peaks else ()
+            return chain_evidence(target, chains._replace(modes=self.modes), se, rng, workers)
+        explored = chains.strata if chains and chains.modes is self.modes else ()
         explored = explored or strata.explore(
-            target, self._modes, _STRATUM_SHAPE, rng, workers, Progress(shown=False)
+            target, self._dominant, _STRATUM_SHAPE, rng, workers, Progress(shown=False)
         )
         return strata.weigh(target, explored, self.se, rng, workers)[0]
 
     def _importance(self, if_efficient: bool = False) -> Evidence:
-        proposal = at_modes(self.peaks, self._negligible)
-        if self._covered and len(self._modes) < 2:
+        proposal = at_modes(self.modes, self._negligible)
+        if self._covered and len(self._dominant) < 2:
             proposal, _ = self._closest
         if proposal is None:
             raise ModelError("The posterior has no smooth mode at which to centre a proposal.")
@@ -135,9 +130,9 @@ class Estimator:
             return found
         # Under the posterior, weights without a variance have no mean. And one above 1 / se would
         # move the estimate by about its whole error.
-        positions, heights = self.chains.draws(self.target)
+        positions, log_densities = self.chains.draws(self.target)
         rows = positions.reshape(-1, self.target.size)
-        weights = heights.ravel() - sampler.proposal.log_density(rows) - found.log
+        weights = log_densities.ravel() - sampler.proposal.log_density(rows) - found.log
         # A whole mode that the proposal lacks has huge weights, though they have no long tail.
         unseen = np.mean(weights > -2 * np.log(min(found.se, _USUAL_SE))) > found.se
         if weights.max() < -np.log(found.se) or (pareto_k(weights) < 1 and not unseen):
@@ -145,16 +140,16 @@ class Estimator:
         return found.doubted("The proposal seldom reaches a part of the posterior that has draws.")
 
     def _smc(self) -> Evidence:
-        prior, modes = prior_proposal(self.target), at_modes(self.peaks, self._negligible)
-        sampler = smc.plan(self.target, prior, modes, SMC().particles, self.rng)
+        prior, proposal = prior_proposal(self.target), at_modes(self.modes, self._negligible)
+        sampler = smc.plan(self.target, prior, proposal, SMC().particles, self.rng)
         pilot = sampler.population(sampler.groups_for(_PILOT), self.rng)
         return weight_evidence(pilot, sampler, se=self.se, method="smc", rng=self.rng)
 
     def _laplace(self) -> Evidence:
-        if not self._modes:
+        if not self._dominant:
             raise ModelError("The posterior has no smooth mode, so no Laplace approximation.")
         objective = Objective(self.target, DENSITY, self.workers)
-        masses = [sharpened(objective, mode).log_mass for mode in self._modes]
+        masses = [sharpened(objective, mode).log_mass for mode in self._dominant]
         return approximation(float(special.logsumexp(masses)), "laplace")
 
     def _mean_weight(self, sampler: WeightedSampler) -> Evidence:
@@ -162,21 +157,21 @@ class Estimator:
         return weight_evidence(pilot, sampler, se=self.se, method="importance", rng=self.rng)
 
     @cached_property
-    def _closest(self) -> tuple[Students, float]:
+    def _closest(self) -> tuple[StudentProposal, float]:
         """The better of the mode's proposal and one with the early draws' moments.
 
         Also how far its largest log weight at the later draws exceeds the median. A tail that the
         proposal lacks shows there, long before the proposal's own draws meet it.
         """
         assert self.chains is not None
-        (early, positions), (_, heights) = (
+        (early, positions), (_, log_densities) = (
             np.array_split(field, 2, axis=1) for field in self.chains.draws(self.target)
         )
         rows = positions.reshape(-1, self.target.size)
-        proposals = [each for each in (at_modes(self._modes), matching(early)) if each]
+        proposals = [each for each in (at_modes(self._dominant), matching(early)) if each]
         if not proposals:
             raise ModelError("The posterior has no smooth mode, and too few draws, for a proposal.")
-        ratios = heights.ravel() - np.array([each.log_density(rows) for each in proposals])
+        ratios = log_densities.ravel() - np.array([each.log_density(rows) for each in proposals])
         closest = int(ratios.mean(axis=1).argmin())
         excess = ratios[closest].max() - np.median(ratios[closest])
         return proposals[closest], excess if len(rows) >= _PILOT / 2 else math.inf
@@ -186,16 +181,18 @@ class Estimator:
         return min(NEGLIGIBLE, self.se / 5)
 
     @cached_property
-    def _modes(self) -> list[Peak]:
-        return weighty(self.peaks, self._negligible)[0]
+    def _dominant(self) -> list[Mode]:
+        return dominant_modes(self.modes, self._negligible)[0]
 
     @cached_property
     def _covered(self) -> bool:
         """Whether the draws, and any that carry on from them, reach every mode."""
         chains = self.chains
-        if not chains or (len(self._modes) > 1 and not chains.run):
+        if not chains or (len(self._dominant) > 1 and not chains.run):
             return False
-        return not mode_problems(self.peaks, chains.positions, self.target.owners, self._negligible)
+        return not mode_problems(
+            self.modes, chains.positions, self.target.site_of_coordinate, self._negligible
+        )
 
 
 @one_blas_thread()
@@ -206,5 +203,5 @@ def program_evidence(
     target = build_target(program, bind_arguments(program, data, "raise"), choose_device(None))
     with Workers() as workers:
         starts = dispersed(Objective(target, DENSITY, workers), 4, rng).positions
-        peaks = wider_search(target, starts, (), rng, workers)
-        return Estimator(target, peaks, None, se, rng, workers).by(method)
+        modes = wider_search(target, starts, (), rng, workers)
+        return Estimator(target, modes, None, se, rng, workers).by(method)

@@ -10,7 +10,7 @@ from bayeslearn.errors import ModelError
 from bayeslearn.evidence.chains import Chains, chain_evidence
 from bayeslearn.evidence.coverage import across, visited
 from bayeslearn.evidence.estimate import Evidence, total
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import DENSITY, Objective
 from bayeslearn.optimize.starts import around
 from bayeslearn.program.target import Target
@@ -27,7 +27,7 @@ _LARGEST_ERROR = 0.1  # in a light mode's log evidence, for errors to add as if 
 
 def explore(
     target: Target,
-    modes: Sequence[Peak],
+    modes: Sequence[Mode],
     shape: tuple[int, int],
     rng: np.random.Generator,
     workers: Workers,
@@ -54,7 +54,7 @@ def explore(
         touching = [old for old in strata if not _apart(old, new)]
         together = np.concatenate([each.positions for each in (*touching, new)])
         mixed = convergence(together).r_hat.max() <= _HIGHEST_R_HAT
-        if not mixed or not all(visited(old.peaks[0], mode, together) for old in touching):
+        if not mixed or not all(visited(old.modes[0], mode, together) for old in touching):
             raise ModelError("Chains neither stay in a mode nor move freely between modes.")
         strata += [new] * (not touching)
     return tuple(strata)
@@ -77,6 +77,6 @@ def weigh(
 
 
 def _apart(first: Chains, second: Chains) -> bool:
-    modes = first.peaks[0], second.peaks[0]
+    modes = first.modes[0], second.modes[0]
     near, far = (across(*modes, each.positions) for each in (first, second))
     return bool(np.quantile(near, 1 - _STRAYS) < np.quantile(far, _STRAYS))

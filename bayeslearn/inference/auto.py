@@ -12,14 +12,15 @@ import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.coverage import in_percent
-from bayeslearn.evidence.scouting import ANOTHER_MODE
+from bayeslearn.evidence.pilot_chains import ANOTHER_MODE
 from bayeslearn.inference import structured, weighted
 from bayeslearn.inference.job import Job
 from bayeslearn.inference.mode_by_mode import mode_by_mode
 from bayeslearn.inference.proposing import independent_sampler
 from bayeslearn.inference.situation import Situation, covers, is_beyond_samplers
-from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import DIFFUSE, is_scanned, search_problems, weighty, wider_search
+from bayeslearn.optimize.modes import dominant_modes
+from bayeslearn.optimize.newton import Mode
+from bayeslearn.optimize.search import DIFFUSE, is_scanned, search_problems, wider_search
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.proposals import prior_proposal
 from bayeslearn.program.structure.integrable import NotExact
@@ -58,7 +59,7 @@ def gibbs_if_discrete_sites_cannot_be_summed(now: Situation) -> Samples | None:
 
 
 def smc_for_many_small_modes(now: Situation) -> Samples | None:
-    if DIFFUSE not in search_problems(now.peaks) or not (found := _smc(now, now.peaks)):
+    if DIFFUSE not in search_problems(now.modes) or not (found := _smc(now, now.modes)):
         return None
     return replace(found, reason="But the likelihood has many small modes, which SMC weighs.")
 
@@ -75,10 +76,10 @@ def chees_where_many_chains_cost_less(now: Situation) -> Samples | None:
 def importance_for_several_modes(now: Situation) -> Samples | None:
     if not now.modes_to_weigh:
         return None
-    sampler = independent_sampler(now.continuous.target, "student", now.peaks, now.rng)
+    sampler = independent_sampler(now.continuous.target, "student", now.modes, now.rng)
     if not sampler.efficient:
         return None
-    found = weighted.run_importance(now.continuous, sampler, None, now.peaks, now.rng)
+    found = weighted.run_importance(now.continuous, sampler, None, now.modes, now.rng)
     return _weighing(now, found) if found.weights.pareto_k < _FINITE_VARIANCE else None  # type: ignore[union-attr]
 
 
@@ -90,12 +91,12 @@ def nuts(now: Situation) -> Samples:
 def nuts_in_each_mode(now: Situation) -> Samples | None:
     if now.modes_to_weigh:
         with suppress(ModelError):
-            return _weighing(now, mode_by_mode(now.continuous, now.peaks, now.rng, now.workers))
+            return _weighing(now, mode_by_mode(now.continuous, now.modes, now.rng, now.workers))
     return None
 
 
 def smc_for_several_modes(now: Situation) -> Samples | None:
-    found = _smc(now, now.peaks) if now.modes_to_weigh else None
+    found = _smc(now, now.modes) if now.modes_to_weigh else None
     return found and _weighing(now, found)
 
 
@@ -104,10 +105,10 @@ def smc_where_gradients_fail(now: Situation) -> Samples | None:
     target, failed = now.continuous.target, now.best.chains
     small = target.size <= _FEW_PARAMETERS and target.density.work <= _CHEAP_DENSITY
     # After a scan, SMC is told where the mass is, and need not find it from the prior.
-    scanned = is_scanned(failed.peaks) and target.size <= smc.AFFORDABLE_SIZE
+    scanned = is_scanned(failed.modes) and target.size <= smc.AFFORDABLE_SIZE
     if not (now.one_mode and now.full_length and (small or scanned)):
         return None
-    found = _smc(now, wider_search(target, failed.positions, failed.peaks, now.rng, now.workers))
+    found = _smc(now, wider_search(target, failed.positions, failed.modes, now.rng, now.workers))
     if not found or found.problems:
         return None
     # A chain that stayed higher than every particle was in a spike that they all missed.
@@ -123,7 +124,7 @@ def gibbs_for_funnels_and_labels(now: Situation) -> Samples | None:
     if unweighed or not (now.summed or now.has_hierarchy):
         return None
     found = _gibbs(now, "NUTS failed its diagnostics, and Gibbs passed them.")
-    return found if not found.problems and covers(found, now.best.chains.peaks) else None
+    return found if not found.problems and covers(found, now.best.chains.modes) else None
 
 
 RULES: tuple[Rule, ...] = (
@@ -170,19 +171,21 @@ def _gibbs(now: Situation, reason: str) -> Samples:
     return replace(structured.by_gibbs(now.job, Gibbs(), now.rng, now.workers), reason=reason)
 
 
-def _smc(now: Situation, peaks: list[Peak]) -> Samples | None:
+def _smc(now: Situation, modes: list[Mode]) -> Samples | None:
     """None if the program is too large, or its prior cannot be drawn from."""
     job = now.continuous
     if job.target.size <= smc.AFFORDABLE_SIZE:
         with suppress(ModelError):
-            return weighted.run_smc(job, prior_proposal(job.target), SMC(), peaks, now.rng)
+            return weighted.run_smc(job, prior_proposal(job.target), SMC(), modes, now.rng)
     return None
 
 
 def _weighing(now: Situation, found: Samples) -> Samples:
-    modes, shares = weighty(now.peaks)
+    dominant, shares = dominant_modes(now.modes)
     how = (
         "ran in each and weighed them" if found.chains.strata else "was the best way to weigh them"
     )
-    reason = f"But there are {len(modes)} modes ({in_percent(shares)}), and {found.method!r} {how}."
+    reason = (
+        f"But there are {len(dominant)} modes ({in_percent(shares)}), and {found.method!r} {how}."
+    )
     return replace(found, reason=reason)

@@ -22,15 +22,15 @@ _AT_A_LIMIT = {
 
 def chain_problems(
     positions: np.ndarray,
-    owners: np.ndarray,
+    site_of_coordinate: np.ndarray,
     stats: Mapping[str, np.ndarray],
-    nests: int | None = None,
+    superchains: int | None = None,
 ) -> list[str]:
-    """Judge draws shaped (chain, draw, size), whose coordinates belong to the sites `owners`.
+    """The convergence problems of draws shaped (chain, draw, size).
 
-    The chains may be the subchains of fewer `nests`.
+    The chains may be the subchains of fewer `superchains`.
     """
-    chains, size = nests or len(positions), positions.shape[2]
+    chains, size = superchains or len(positions), positions.shape[2]
     problems = []
     if divergences := int(np.sum(stats.get("diverging", 0))):
         problems.append(
@@ -38,21 +38,22 @@ def chain_problems(
             "have missed a narrow part of the posterior. Write hierarchical sites in non-centred "
             "form, or pass method=bl.NUTS(target_accept=0.99)."
         )
-    found = convergence(positions, nests)
+    found = convergence(positions, superchains)
     r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf)
     # A discrete site may have no tails to measure.
     ess = np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail))
     # The largest of very many R-hats passes 1.01 by chance alone.
     if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
         problems.append(
-            f"The chains disagree about {str(owners[r_hat.argmax()])!r} "
+            f"The chains disagree about {str(site_of_coordinate[r_hat.argmax()])!r} "
             f"({'nested ' * (chains < len(positions))}R-hat {r_hat.max():.3f}). Take more draws. "
             "If that does not help, look for several modes, or for a site that the data do not "
             "identify."
         )
     if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
         problems.append(
-            f"The draws of {str(owners[ess.argmin()])!r} are worth only {ess.min():.0f} "
+            f"The draws of {str(site_of_coordinate[ess.argmin()])!r} are worth only "
+            f"{ess.min():.0f} "
             "independent ones, too few for reliable intervals. Take more draws."
         )
     if problems and (capped := np.mean(stats.get("reached_max_treedepth", 0))) > 0.1:
@@ -68,7 +69,7 @@ def chain_problems(
 def rounding_problems(target: Target, positions: np.ndarray) -> list[str]:
     """Mass beyond what float64 can compute is lost or distorted, and draws pile up before it."""
     for site in target.trace.having("latent"):
-        own, (low, high) = positions[..., target.owners == site.name], site.resolved
+        own, (low, high) = positions[..., target.site_of_coordinate == site.name], site.resolved
         if np.mean(((own < low) | (own > high)).any(axis=-1)) > _MOST_AT_A_BOUND:
             return [
                 f"The posterior of {site.name!r} reaches closer to its bound than float64 can "

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.gaussian import obstacles
 from bayeslearn.samplers.gibbs_plan import Step
 from bayeslearn.samplers.gibbs_updates import Draw, ThenDraw, WithoutBlock
 
 
 def stuck_problems(
-    graph: Dependence, steps: list[Step], starts: np.ndarray | None, positions: np.ndarray
+    graph: FactorGraph, steps: list[Step], starts: np.ndarray | None, positions: np.ndarray
 ) -> list[str]:
     """`starts` is None if they were drawn from the discrete sites' exact conditional."""
     target, still = graph.target, np.ptp(positions, axis=(0, 1)) == 0
     for step in steps:
         name = step.sites[0]
-        own = target.owners == name
+        own = target.site_of_coordinate == name
         if name not in target.trace.discrete or not still[own].any():
             continue
         # Chains that begin apart and end together have shown that they can move.
@@ -29,13 +29,13 @@ def stuck_problems(
     return []
 
 
-def _is_switch(graph: Dependence, step: Step) -> bool:
+def _is_switch(graph: FactorGraph, step: Step) -> bool:
     """Whether a site turns a continuous one off, which may then drift too far to return."""
     name, update = step.sites[0], step.update
     if isinstance(update, ThenDraw) or isinstance(getattr(update, "density", None), WithoutBlock):
         return False
     continuous = [site for site in graph.latents.values() if not site.discrete]
-    if name in graph.behind(*(site.parameters.get("scale") for site in continuous)):
+    if name in graph.depends_on(*(site.parameters.get("scale") for site in continuous)):
         return True
     parameters = [node for site in graph.entered_by(name) for node in site.parameters.values()]
     partners = {x for pair in obstacles(graph, parameters).products if name in pair for x in pair}

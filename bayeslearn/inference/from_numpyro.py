@@ -16,7 +16,7 @@ from bayeslearn.inference.result import Fit
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.program_model import ProgramModel
 from bayeslearn.optimize.objective import DENSITY, Objective
-from bayeslearn.optimize.search import every_peak
+from bayeslearn.optimize.search import search_modes
 from bayeslearn.optimize.starts import search_starts
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.description import require_continuous
@@ -70,15 +70,15 @@ def from_numpyro(
     with one_blas_thread(), Workers() as workers:
         objective = Objective(target, DENSITY, workers)
         rng = np.random.default_rng(settings.seed)
-        peaks = every_peak(objective, search_starts(target, positions, 1, rng), (), rng)
-        require_proper(objective, positions[0, -1], peaks)
+        modes = search_modes(objective, search_starts(target, positions, 1, rng), (), rng)
+        require_proper(objective, positions[0, -1], modes)
         doubts = [] if knows_density else _score_problems(objective, positions)
     fields = mcmc.get_extra_fields(group_by_chain=True)
     stats = {
         ours: np.asarray(fields[theirs]) for theirs, ours in _STATS.items() if theirs in fields
     }
     method = type(mcmc.sampler).__name__.lower()
-    chains = Chains(positions, peaks, run=None)
+    chains = Chains(positions, modes, run=None)
     return announce(
         Fit(ProgramModel.of(target, labels), judged(job, method, chains, stats, doubts))
     )
@@ -101,7 +101,7 @@ def _positions(target: Target, samples: Any) -> np.ndarray:
         raise ModelError(f"The run has {draws} draws a chain, and needs at least 4.")
     rows = {name: value.reshape(-1, *latents[name]) for name, value in values.items()}
     positions = target.unconstrain(rows, np.zeros((chains * draws, target.size)))
-    if outside := list(target.owners[~np.isfinite(positions).all(axis=0)]):
+    if outside := list(target.site_of_coordinate[~np.isfinite(positions).all(axis=0)]):
         raise DataError(
             f"The run has draws of {str(outside[0])!r} on or beyond the edge of its support. If "
             "that is float32 rounding, run it again after numpyro.enable_x64()."

@@ -7,12 +7,13 @@ import numpy as np
 
 from bayeslearn.evidence.chains import Chains
 from bayeslearn.evidence.coverage import mode_problems
-from bayeslearn.evidence.scouting import needs_scouts, resume, scout_problems
+from bayeslearn.evidence.pilot_chains import needs_pilot_chains, pilot_chain_problems, resume
 from bayeslearn.inference.convergence import rounding_problems
 from bayeslearn.inference.memory import require_room_for_draws
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.labels import Labels
-from bayeslearn.optimize.search import search_problems, weighty
+from bayeslearn.optimize.modes import dominant_modes
+from bayeslearn.optimize.search import search_problems
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Program, bind_arguments
@@ -41,22 +42,22 @@ class Job(NamedTuple):
         """The faults that any method can have, and then its `own`."""
         target = self.target
         # Chains that move between the known modes would reach unknown ones too.
-        crossing = chains.run and len(weighty(chains.peaks)[0]) > 1
+        crossing = chains.run and len(dominant_modes(chains.modes)[0]) > 1
         return [
-            *mode_problems(chains.peaks, chains.positions, target.owners),
-            *([] if crossing else search_problems(chains.peaks)),
+            *mode_problems(chains.modes, chains.positions, target.site_of_coordinate),
+            *([] if crossing else search_problems(chains.modes)),
             *rounding_problems(target, chains.positions),
             *own,
         ] or self._scout(chains)
 
     def _scout(self, chains: Chains) -> list[str]:
-        if self.target.concave or not needs_scouts(chains.peaks):
+        if self.target.concave or not needs_pilot_chains(chains.modes):
             return []
         rng, run = np.random.default_rng([self.settings.seed, 0, 1]), chains.run
         with Workers() as workers:
-            if not isinstance(run, hamiltonian.Run):
-                run = resume(self.target, chains.positions, chains.peaks, 100, rng, workers)
-            return scout_problems(run, chains.positions, rng, workers)
+            if not isinstance(run, hamiltonian.HamiltonianRun):
+                run = resume(self.target, chains.positions, chains.modes, 100, rng, workers)
+            return pilot_chain_problems(run, chains.positions, rng, workers)
 
 
 def prepare(program: Program, data: Any, settings: Settings) -> tuple[Job, Labels]:

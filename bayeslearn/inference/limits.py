@@ -14,7 +14,7 @@ import numpyro.distributions as dist
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node
 from bayeslearn.program.sites import Site
-from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.integrable import Collapsed, NotExact, integrable
 from bayeslearn.samplers.independent import batched
 
@@ -24,24 +24,26 @@ _LARGEST_SHAPE = 1e9
 _MOST_COORDINATES = 8  # of each site
 
 
-def unconfined(graph: Dependence, suspects: Collection[str], position: np.ndarray) -> Iterator[str]:
+def unconfined(
+    graph: FactorGraph, suspects: Collection[str], position: np.ndarray
+) -> Iterator[str]:
     """Those of the sites with improper priors along which the mass is infinite."""
     for name in suspects:
-        indices = np.flatnonzero(graph.target.owners == name)[:_MOST_COORDINATES]
+        indices = np.flatnonzero(graph.target.site_of_coordinate == name)[:_MOST_COORDINATES]
         if any(_has_level_limit(graph, name, index, position) for index in indices):
             yield name
     with suppress(NotExact):
         yield from _with_level_marginal(graph, suspects, position)
 
 
-def _has_level_limit(graph: Dependence, name: str, index: int, position: np.ndarray) -> bool:
+def _has_level_limit(graph: FactorGraph, name: str, index: int, position: np.ndarray) -> bool:
     """Follow one coordinate to either end, with the latents that it spreads at their centres."""
     entered = [site for site in graph.entered_by(name) if site.name != name]
-    shapes = [x for site in entered for x in _shapes(site) if name in graph.behind(x)]
+    shapes = [x for site in entered for x in _shapes(site) if name in graph.depends_on(x)]
     pooled = [
         site
         for site in entered
-        if site.role == "latent" and _has_centre(site) and name in graph.behind(*_spreads(site))
+        if site.role == "latent" and _has_centre(site) and name in graph.depends_on(*_spreads(site))
     ]
     if not (pooled or shapes):
         return False
@@ -57,34 +59,38 @@ def _has_level_limit(graph: Dependence, name: str, index: int, position: np.ndar
     inputs, own = [trace.position, *(site.value for site in pooled)], [x.total for x in pooled]
     parts = Function(inputs, (terms, own), device).map(rows, *map(_centres, pooled, parameters))
     with np.errstate(invalid="ignore"):
-        heights, priors = (sum(part, 0 * _GRID) for part in parts)
-        usable = np.flatnonzero(np.isfinite(heights + priors) & (sizes <= _LARGEST_SHAPE))
+        log_densities, priors = (sum(part, 0 * _GRID) for part in parts)
+        usable = np.flatnonzero(np.isfinite(log_densities + priors) & (sizes <= _LARGEST_SHAPE))
     for near, far in (usable[1::-1], usable[-2:]) if len(usable) > 3 else ():
         # Only a prior that closes in on its centre makes the centre stand for all of it.
         closing = priors[far] > priors[near] + 0.5
         growing = not pooled and sizes[far] > np.sqrt(_LARGEST_SHAPE) and sizes[far] > sizes[near]
-        if (closing or growing) and heights[far] > heights[near] - _LEVEL:
+        if (closing or growing) and log_densities[far] > log_densities[near] - _LEVEL:
             return True
     return False
 
 
 def _with_level_marginal(
-    graph: Dependence, suspects: Collection[str], position: np.ndarray
+    graph: FactorGraph, suspects: Collection[str], position: np.ndarray
 ) -> Iterator[str]:
     """With a Gaussian block integrated out, either tail of a scale can be read directly."""
     problem = integrable(graph)
     if not problem.block or len(problem.collapsed.closed) > 1:
         return
-    chosen = np.isin(graph.target.owners, problem.scalars)
-    for place, name in enumerate(map(str, graph.target.owners[chosen])):
+    chosen = np.isin(graph.target.site_of_coordinate, problem.scalars)
+    for place, name in enumerate(map(str, graph.target.site_of_coordinate[chosen])):
         if name not in suspects or name in problem.locations:
             continue
         points = np.tile(np.r_[position[chosen], problem.cases[0]], (len(_GRID), 1))
         points[:, place] = _GRID
-        heights = batched(Collapsed.log_density, problem)(points)
-        heights = np.where(heights < np.inf, heights, -np.inf)
-        top = int(heights.argmax())
-        for tail in (heights[top:], heights[top::-1]) if heights[top] > heights.min() + 10 else ():
+        log_densities = batched(Collapsed.log_density, problem)(points)
+        log_densities = np.where(log_densities < np.inf, log_densities, -np.inf)
+        top = int(log_densities.argmax())
+        for tail in (
+            (log_densities[top:], log_densities[top::-1])
+            if log_densities[top] > log_densities.min() + 10
+            else ()
+        ):
             # Rounding spoils the far tail, so it is read 12 to 16 units from the top.
             if len(tail) > 8 and np.isfinite(tail[8]) and np.ptp(tail[6:9]) < _LEVEL:
                 yield name

@@ -11,50 +11,52 @@ from bayeslearn.inference.convergence import chain_problems
 from bayeslearn.inference.job import Job
 from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start, read_init
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.proposals import conditional_move
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import hamiltonian, metropolis
-from bayeslearn.samplers.metropolis_kernel import Conditional, Jump, Move, Walk
+from bayeslearn.samplers.metropolis_kernel import ConditionalMove, Jump, Move, Walk
 from bayeslearn.samplers.options import NUTS, ChEES, Metropolis
 
 
 def by_hamiltonian(
     job: Job, options: NUTS | ChEES, rng: np.random.Generator, workers: Workers
 ) -> Samples:
-    start, peaks = start_hamiltonian(job, options, rng, workers)
-    return run_hamiltonian(job, options, start, peaks, rng, workers)
+    start, modes = start_hamiltonian(job, options, rng, workers)
+    return run_hamiltonian(job, options, start, modes, rng, workers)
 
 
 def start_hamiltonian(
     job: Job, options: NUTS | ChEES, rng: np.random.Generator, workers: Workers
-) -> tuple[hamiltonian.Start, list[Peak]]:
+) -> tuple[hamiltonian.Start, list[Mode]]:
     """`find_start`, while the sampler compiles."""
     target, settings = job
     init = read_init(target, options.init or {}, settings.chains)
     compiling = hamiltonian.precompile(target, options, (settings.chains, settings.draws), workers)
-    start, peaks = find_start(target, init, settings.chains, rng, workers)
+    start, modes = find_start(target, init, settings.chains, rng, workers)
     if compiling:
         target.constrain(start.positions)  # compiles meanwhile
         workers.result(compiling)
-    return start, peaks
+    return start, modes
 
 
 def run_hamiltonian(
     job: Job,
     options: NUTS | ChEES,
     start: hamiltonian.Start,
-    peaks: list[Peak],
+    modes: list[Mode],
     rng: np.random.Generator,
     workers: Workers,
 ) -> Samples:
     target, settings = job
     with Progress(settings.progress, settings.chains * settings.draws) as progress:
         run = hamiltonian.sample(target, start, options, settings.draws, rng, workers, progress)
-    problems = chain_problems(run.subchains.positions, target.owners, run.stats, settings.chains)
-    method, chains = type(options).__name__.lower(), Chains(run.records.positions, peaks, run)
+    problems = chain_problems(
+        run.subchains.positions, target.site_of_coordinate, run.stats, settings.chains
+    )
+    method, chains = type(options).__name__.lower(), Chains(run.records.positions, modes, run)
     return job.checked(method, chains, problems, notes=list(run.notes), sample_stats=run.stats)
 
 
@@ -64,24 +66,24 @@ def by_metropolis(
     target, settings = job
     init = read_init(target, options.init or {}, settings.chains)
     fixed = None if options.scale is None else _step_factor(options.scale, target.size)
-    start, peaks = find_start(target, init, settings.chains, rng, workers)
+    start, modes = find_start(target, init, settings.chains, rng, workers)
     move: Move
     tuning: Any = None
     proposal = None
     if callable(options.proposal):
         function = conditional_move(target, options.proposal)
-        move, tuning = Conditional(function.code), function.data
+        move, tuning = ConditionalMove(function.code), function.data
     elif options.proposal == "walk":
         move = Walk(target.size)
         tuning = start.factor if fixed is None else fixed
     else:
-        proposal = independent_sampler(target, options.proposal, peaks, rng).proposal
+        proposal = independent_sampler(target, options.proposal, modes, rng).proposal
         move = Jump(target.size + 1, proposal)
     with Progress(settings.progress, settings.chains * settings.draws) as progress:
         run = metropolis.sample(
             target, start.positions, move, tuning, options, settings.draws, rng, workers, progress
         )
-    chains, doubts = Chains(run.records.positions, peaks, run), []
+    chains, doubts = Chains(run.records.positions, modes, run), []
     if not isinstance(options.proposal, str):
         doubts = reach_problems(target, start, proposal, chains.positions, rng, workers)
     return judged(job, "metropolis", chains, run.stats, doubts)
@@ -94,7 +96,7 @@ def judged(
     stats: dict[str, np.ndarray],
     doubts: Sequence[str] = (),
 ) -> Samples:
-    problems = [*doubts, *chain_problems(chains.positions, job.target.owners, stats)]
+    problems = [*doubts, *chain_problems(chains.positions, job.target.site_of_coordinate, stats)]
     return job.checked(method, chains, problems, sample_stats=stats)
 
 

@@ -7,8 +7,8 @@ from bayeslearn.evidence import strata
 from bayeslearn.evidence.chains import Chains
 from bayeslearn.inference.convergence import chain_problems
 from bayeslearn.inference.job import Job
-from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import weighty
+from bayeslearn.optimize.modes import dominant_modes
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
@@ -17,12 +17,12 @@ _SHARE_ERROR = 0.005  # in the log evidence, which leaves the modes' weights as 
 
 
 def mode_by_mode(
-    job: Job, peaks: list[Peak], rng: np.random.Generator, workers: Workers
+    job: Job, modes: list[Mode], rng: np.random.Generator, workers: Workers
 ) -> Samples:
     target, settings = job
     shape = settings.chains, settings.draws
     with Progress(settings.progress) as progress:
-        parts = strata.explore(target, weighty(peaks)[0], shape, rng, workers, progress)
+        parts = strata.explore(target, dominant_modes(modes)[0], shape, rng, workers, progress)
     evidence, shares = strata.weigh(target, parts, _SHARE_ERROR, rng, workers)
     if not evidence.reliable:
         raise ModelError("The modes cannot be weighed.")
@@ -31,6 +31,8 @@ def mode_by_mode(
     stats = {name: np.array([own[name] for own in each])[picked] for name in each[0]}
     positions = np.array([part.positions for part in parts])[picked]
     # Mixing the modes at random would hide how slowly the chains move within each.
-    judged = (chain_problems(part.positions, target.owners, part.run.stats) for part in parts)
-    chains = Chains(positions, peaks, run=None, searched=True, strata=parts)
+    judged = (
+        chain_problems(part.positions, target.site_of_coordinate, part.run.stats) for part in parts
+    )
+    chains = Chains(positions, modes, run=None, searched=True, strata=parts)
     return job.checked("nuts", chains, next(filter(None, judged), []), sample_stats=stats)

@@ -18,8 +18,8 @@ from bayeslearn.optimize.newton import MOST_PARAMETERS
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.arguments import Program
 from bayeslearn.program.description import require_continuous
-from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import sum_out
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.integrable import integrable
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.forks import require_jax
@@ -65,7 +65,7 @@ def posterior_of(program: Program, data: Any, settings: Settings) -> tuple[Sampl
 def _fit(job: Job) -> Samples:
     method, rng = job.settings.method, np.random.default_rng(job.settings.seed)
     if method == "exact":
-        return structured.exactly(job, integrable(Dependence(job.target)), rng)
+        return structured.exactly(job, integrable(FactorGraph(job.target)), rng)
     with Workers() as workers:
         if method == "auto":
             return automatically(job, rng, workers)
@@ -79,7 +79,7 @@ def _by_name(job: Job, options: Options, rng: np.random.Generator, workers: Work
     if isinstance(options, Gibbs):
         return structured.by_gibbs(job, options, rng, workers)
     summable = target.trace.discrete and not isinstance(options, NUTS | ChEES)
-    if summable and (summed := sum_out(Dependence(target))):
+    if summable and (summed := sum_out(FactorGraph(target))):
         if init := getattr(options, "init", None):
             own = {site: x for site, x in init.items() if site not in target.trace.discrete}
             options = replace(options, init=own)  # type: ignore[arg-type]

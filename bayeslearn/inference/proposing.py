@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.coverage import at_modes
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.program.proposals import fixed_proposal, prior_proposal
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
@@ -23,13 +23,13 @@ _BEYOND_BY_CHANCE = 0.025  # 400 effective draws leave about 0.005 outside their
 
 
 def independent_sampler(
-    target: Target, option: str | Mapping[str, Any], peaks: Sequence[Peak], rng: np.random.Generator
+    target: Target, option: str | Mapping[str, Any], modes: Sequence[Mode], rng: np.random.Generator
 ) -> ImportanceSampler:
     proposal: Proposal | None
     if isinstance(option, Mapping):
         proposal = fixed_proposal(target, option)
     else:
-        proposal = prior_proposal(target) if option == "prior" else at_modes(peaks)
+        proposal = prior_proposal(target) if option == "prior" else at_modes(modes)
     if proposal is None:
         raise ModelError(
             "The posterior has no smooth mode at which to centre a Student t proposal, as happens "

@@ -7,40 +7,40 @@ import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
 from bayeslearn.inference.limits import unconfined
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import Objective
 from bayeslearn.program.description import unnormalised
-from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.target import Target
 
 # In standard deviations, or in unconstrained units: `exp` overflows past 700.
 _RADII = (30.0, 300.0, 1e3, 1e5)
 
 
-def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[Peak]) -> None:
+def require_proper(objective: Objective, position: np.ndarray, modes: Sequence[Mode]) -> None:
     """Walk out along rays from a high point. Mass is finite only if the density dies on each."""
     target = objective.target
     if not (suspects := _suspects(target)):
         return
-    require_confined_scales(target, peaks[0].position if peaks else position)
-    free = np.isin(target.owners, suspects)
-    position = peaks[0].position if peaks else position
+    require_confined_scales(target, modes[0].position if modes else position)
+    free = np.isin(target.site_of_coordinate, suspects)
+    position = modes[0].position if modes else position
     rays = [np.eye(target.size)[free]] if free.sum() <= 1000 else []
     rays.append((position * free)[None])  # where the climb was heading
-    if peaks and np.isfinite(peaks[0].factor).all():
-        axes, widths, _ = np.linalg.svd(peaks[0].factor)
-        rays.append(axes.T * (widths[:, None] if peaks[0].settled else 1.0))
+    if modes and np.isfinite(modes[0].factor).all():
+        axes, widths, _ = np.linalg.svd(modes[0].factor)
+        rays.append(axes.T * (widths[:, None] if modes[0].converged else 1.0))
     directions = np.vstack(rays)
-    if peaks and peaks[0].settled:
+    if modes and modes[0].converged:
         directions = directions[directions.any(axis=1)]
-        lengths = peaks[0].distances(position + directions)
+        lengths = modes[0].distances(position + directions)
         directions = directions / np.maximum(lengths, 1e-300)[:, None]
     directions = np.vstack([directions, -directions])
     directions = directions[directions.any(axis=1)]
     (top,) = objective.evaluate(position[None]).values
     escapes = np.zeros(len(directions), bool)
-    heights = {r: objective.evaluate(position + r * directions).values for r in _RADII}
-    for (near, inner), (far, outer) in pairwise(heights.items()):
+    log_densities = {r: objective.evaluate(position + r * directions).values for r in _RADII}
+    for (near, inner), (far, outer) in pairwise(log_densities.items()):
         slack = 0.99 * np.log(far / near)  # a tail like 1/r has no finite mass either
         level = np.isclose(outer, inner, rtol=0, atol=slack) | (
             (outer > inner) & (outer > top - 50)
@@ -49,14 +49,14 @@ def require_proper(objective: Objective, position: np.ndarray, peaks: Sequence[P
         escapes = np.where(np.isfinite(outer), level, escapes)
     if escapes.any():
         ray = np.abs(directions[np.argmax(escapes)])
-        sites = dict.fromkeys(target.owners[free & (ray >= ray[free].max() / 100)])
+        sites = dict.fromkeys(target.site_of_coordinate[free & (ray >= ray[free].max() / 100)])
         raise _improper(sites)
 
 
 def require_confined_scales(target: Target, position: np.ndarray) -> None:
     """The part of `require_proper` that concerns scales and shapes, and needs no gradients."""
     if suspects := _suspects(target):
-        for name in unconfined(Dependence(target), suspects, position):
+        for name in unconfined(FactorGraph(target), suspects, position):
             raise _improper([name])
 
 

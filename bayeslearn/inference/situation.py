@@ -9,12 +9,12 @@ from bayeslearn.evidence.coverage import mode_problems
 from bayeslearn.inference import markov, structured
 from bayeslearn.inference.convergence import rounding_problems
 from bayeslearn.inference.job import Job
-from bayeslearn.optimize.modes import incomplete_problems
-from bayeslearn.optimize.newton import Peak
-from bayeslearn.optimize.search import search_problems, weighty
+from bayeslearn.optimize.modes import dominant_modes, incomplete_problems
+from bayeslearn.optimize.newton import Mode
+from bayeslearn.optimize.search import search_problems
 from bayeslearn.posterior.samples import Samples
-from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import Summed, sum_out
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.gaussian import find_blocks
 from bayeslearn.program.structure.integrable import Integrable, NotExact, integrable
 from bayeslearn.runtime.devices import is_accelerator
@@ -40,12 +40,12 @@ class Situation:
     why_not_exact: str = ""
 
     @cached_property
-    def graph(self) -> Dependence:
-        return Dependence(self.job.target)
+    def graph(self) -> FactorGraph:
+        return FactorGraph(self.job.target)
 
     def affordable_integral(self) -> Integrable:
         problem, (target, settings) = integrable(self.graph), self.job
-        nodes = _QUADRATURE_NODES[np.isin(target.owners, problem.scalars).sum()]
+        nodes = _QUADRATURE_NODES[np.isin(target.site_of_coordinate, problem.scalars).sum()]
         draws = settings.chains * settings.draws if problem.collapsed.rest else 0
         if problem.work * (len(problem.cases) * nodes + draws) > _MOST_EXACT_WORK:
             raise NotExact("it would cost far more than sampling")
@@ -61,12 +61,12 @@ class Situation:
         return structured.without_discrete(self.job, self.summed) if self.summed else self.job
 
     @cached_property
-    def _search(self) -> tuple[hamiltonian.Start, list[Peak]]:
+    def _search(self) -> tuple[hamiltonian.Start, list[Mode]]:
         expected = ChEES() if self.many_chains_pay else NUTS()  # which compiles meanwhile
         return markov.start_hamiltonian(self.continuous, expected, self.rng, self.workers)
 
     @property
-    def peaks(self) -> list[Peak]:
+    def modes(self) -> list[Mode]:
         return self._search[1]
 
     def by_hamiltonian(self, options: NUTS | ChEES) -> Samples:
@@ -75,12 +75,12 @@ class Situation:
 
     @property
     def one_mode(self) -> bool:
-        return len(weighty(self.peaks)[0]) < 2
+        return len(dominant_modes(self.modes)[0]) < 2
 
     @property
     def modes_to_weigh(self) -> bool:
         """Whether there are several, all known. Only a chain that crosses reaches unknown ones."""
-        return not (self.one_mode or search_problems(self.peaks) or incomplete_problems(self.peaks))
+        return not (self.one_mode or search_problems(self.modes) or incomplete_problems(self.modes))
 
     @property
     def full_length(self) -> bool:
@@ -99,7 +99,7 @@ class Situation:
         graph = self.graph
         block = next(find_blocks(graph, graph.latents), ())
         priors = (node for name in block for node in graph.latents[name].parameters.values())
-        return not graph.behind(*priors) <= set(block)
+        return not graph.depends_on(*priors) <= set(block)
 
     @property
     def best(self) -> Samples:
@@ -109,11 +109,11 @@ class Situation:
 def is_beyond_samplers(posterior: Samples) -> bool:
     """Whether the cause lies in the density or in the search, which every sampler shares."""
     own = posterior.continuous or posterior
-    positions, peaks, *_ = own.chains
-    return bool(incomplete_problems(peaks) or rounding_problems(own.target, positions))
+    positions, modes, *_ = own.chains
+    return bool(incomplete_problems(modes) or rounding_problems(own.target, positions))
 
 
-def covers(posterior: Samples, peaks: list[Peak]) -> bool:
+def covers(posterior: Samples, modes: list[Mode]) -> bool:
     """Whether its draws reach these modes, each in its proportion."""
     own = posterior.continuous or posterior
-    return not mode_problems(peaks, own.chains.positions, own.target.owners)
+    return not mode_problems(modes, own.chains.positions, own.target.site_of_coordinate)

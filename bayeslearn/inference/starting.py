@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from bayeslearn.errors import ModelError, suggestion
 from bayeslearn.inference.propriety import require_proper
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.modes import dominant_modes
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import DENSITY, Objective, Points
-from bayeslearn.optimize.search import every_peak, weighty
+from bayeslearn.optimize.search import search_modes
 from bayeslearn.optimize.starts import affordable_starts, around, dispersed, no_finite_start
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.threads import Workers
@@ -43,8 +44,8 @@ def find_start(
     chains: int,
     rng: np.random.Generator,
     workers: Workers,
-) -> tuple[Start, list[Peak]]:
-    """The chains' start, and the peaks found on the way. Refuses an improper posterior."""
+) -> tuple[Start, list[Mode]]:
+    """The chains' start, and the modes found on the way. Refuses an improper posterior."""
     objective = Objective(target, DENSITY, workers)
     if init:
         given = _with_init(objective, init, rng.uniform(-1, 1, (chains, target.size)))
@@ -55,12 +56,12 @@ def find_start(
             raise
         scattered = given
     starts = np.vstack([scattered.positions, given.positions]) if init else scattered.positions
-    peaks = every_peak(objective, starts, (), rng)
-    modes, shares = weighty(peaks)
-    if modes:
+    modes = search_modes(objective, starts, (), rng)
+    dominant, shares = dominant_modes(modes)
+    if dominant:
         chosen = np.searchsorted(np.cumsum(shares), (np.arange(chains) + 0.5) / chains)
-        points = around(objective, [modes[index] for index in chosen], rng)
-        first_metric = metric.from_factor(modes[0].factor)
+        points = around(objective, [dominant[index] for index in chosen], rng)
+        first_metric = metric.from_factor(dominant[0].factor)
     else:
         points = _without_mode(objective, scattered, chains)
         steepness = np.abs(points.gradients).mean(axis=0)
@@ -71,21 +72,21 @@ def find_start(
             if init.keys() == target.trace.layout.keys()
             else _with_init(objective, init, points.positions)
         )
-    require_proper(objective, points.positions[0], peaks)
-    return Start(*points, first_metric), peaks
+    require_proper(objective, points.positions[0], modes)
+    return Start(*points, first_metric), modes
 
 
 def _without_mode(objective: Objective, scattered: Points, chains: int) -> Points:
-    """Starts for a density with no smooth peak, such as a funnel."""
+    """Starts for a density with no smooth mode, such as a funnel."""
     best = np.argsort(-scattered.values)[:chains]
     # A few steps leave the far tails, and are too few to fall deep into a funnel.
-    return objective.climb(scattered.positions[best], evaluations=10)
+    return objective.maximize(scattered.positions[best], evaluations=10)
 
 
 def _with_init(objective: Objective, init: Mapping[str, np.ndarray], others: np.ndarray) -> Points:
     target = objective.target
     positions = target.unconstrain(init, others)
-    if outside := list(target.owners[~np.isfinite(positions).all(axis=0)]):
+    if outside := list(target.site_of_coordinate[~np.isfinite(positions).all(axis=0)]):
         raise ModelError(f"init for {str(outside[0])!r} is not inside that site's support.")
     points = objective.evaluate(positions)
     if not np.isfinite(points.values).all():

@@ -20,8 +20,8 @@ from bayeslearn.posterior.integrated import Quadrature
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program.graph import value_of
 from bayeslearn.program.proposals import prior_proposal
-from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import Summed, levels, sum_out
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.integrable import Integrable
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
@@ -29,7 +29,7 @@ from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import gibbs, independent
 from bayeslearn.samplers.gibbs_plan import Step, plan, unconfirmed
 from bayeslearn.samplers.options import Gibbs
-from bayeslearn.samplers.runs import Run
+from bayeslearn.samplers.runs import KernelRun
 
 _CANDIDATES = 256
 
@@ -38,7 +38,7 @@ def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> Samples:
     shape = job.settings.chains, job.settings.draws
     integral, positions = independent.solve(problem, math.prod(shape), rng)
     require_confined_scales(job.target, positions[0])
-    chains = Chains(positions.reshape(*shape, -1), peaks=[], run=None)
+    chains = Chains(positions.reshape(*shape, -1), modes=[], run=None)
     problems = rounding_problems(job.target, _off_bounds(problem, chains.positions))
     return job.samples("exact", chains, problems, solution=Quadrature(integral, positions[0]))
 
@@ -48,7 +48,7 @@ def _off_bounds(problem: Integrable, positions: np.ndarray) -> np.ndarray:
     target = problem.graph.target
     ranges = [
         (-np.inf, np.inf) if name in problem.collapsed.rest else target.trace.sites[name].resolved
-        for name in target.owners
+        for name in target.site_of_coordinate
     ]
     return np.clip(positions, *np.transpose(ranges))
 
@@ -59,7 +59,7 @@ def without_discrete(job: Job, summed: Summed) -> Job:
 
 def with_discrete(job: Job, summed: Summed, fit: Samples, rng: np.random.Generator) -> Samples:
     """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
-    chains = Chains(_completed(summed, fit.chains.positions, rng), peaks=[], run=None)
+    chains = Chains(_completed(summed, fit.chains.positions, rng), modes=[], run=None)
     record = {name: getattr(fit, name) for name in ("reason", "notes", "sample_stats", "weights")}
     return job.samples(fit.method, chains, fit.problems, continuous=fit, **record)
 
@@ -72,11 +72,11 @@ def _completed(summed: Summed, positions: np.ndarray, rng: np.random.Generator) 
 
 def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Workers) -> Samples:
     target, settings = job
-    graph, init = Dependence(target), read_init(target, options.init or {}, settings.chains)
+    graph, init = FactorGraph(target), read_init(target, options.init or {}, settings.chains)
     own, systematic = options.conditionals or {}, options.scan == "systematic"
     steps = plan(graph, own, systematic)
     summed = sum_out(graph) if target.trace.discrete else None
-    positions, peaks = _start(job, summed, init, rng, workers)
+    positions, modes = _start(job, summed, init, rng, workers)
     if wrong := unconfirmed(graph, steps, positions):
         if mistaken := [name for name in wrong if name in own]:
             raise ModelError(
@@ -89,11 +89,11 @@ def by_gibbs(job: Job, options: Gibbs, rng: np.random.Generator, workers: Worker
             target, steps, positions, options, settings.draws, rng, workers, progress
         )
     if not target.trace.discrete:
-        chains = Chains(run.records.positions, peaks, run)
+        chains = Chains(run.records.positions, modes, run)
         fit = markov.judged(job, "gibbs", chains, run.stats)
     else:
         stuck = stuck_problems(graph, steps, None if summed else positions, run.records.positions)
-        fit = _judged_with_discrete(job, summed, run, peaks, stuck)
+        fit = _judged_with_discrete(job, summed, run, modes, stuck)
     return replace(fit, updates=_updates(target, steps))
 
 
@@ -103,18 +103,18 @@ def _updates(target: Target, steps: list[Step]) -> dict[str, str]:
 
 
 def _judged_with_discrete(
-    job: Job, summed: Summed | None, run: Run, peaks: list, stuck: list[str]
+    job: Job, summed: Summed | None, run: KernelRun, modes: list, stuck: list[str]
 ) -> Samples:
     target, positions, continuous = job.target, run.records.positions, None
     judged = ~target.discrete | (np.ptp(positions, axis=(0, 1)) > 0)
     problems = stuck + rounding_problems(target, positions)
     if judged.any():
-        problems += chain_problems(positions[..., judged], target.owners[judged], {})
+        problems += chain_problems(positions[..., judged], target.site_of_coordinate[judged], {})
     if summed:
-        chains = Chains(positions[..., ~target.discrete], peaks, run=None)
+        chains = Chains(positions[..., ~target.discrete], modes, run=None)
         continuous = without_discrete(job, summed).checked("gibbs", chains, problems)
         problems = continuous.problems
-    chains = Chains(positions, peaks=[], run=None)
+    chains = Chains(positions, modes=[], run=None)
     return job.samples("gibbs", chains, problems, sample_stats=run.stats, continuous=continuous)
 
 
@@ -125,17 +125,17 @@ def _start(
     rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[np.ndarray, list[Any]]:
-    """A position for each chain, and the peaks of the continuous latents if those can be sought."""
+    """A position for each chain, and the modes of the continuous latents if those can be sought."""
     target, chains = job.target, job.settings.chains
     if not target.trace.discrete:
-        start, peaks = find_start(target, init, chains, rng, workers)
-        return start.positions, peaks
+        start, modes = find_start(target, init, chains, rng, workers)
+        return start.positions, modes
     if summed:
         continuous = {name: x for name, x in init.items() if name in summed.target.trace.layout}
-        start, peaks = find_start(summed.target, continuous, chains, rng, workers)
+        start, modes = find_start(summed.target, continuous, chains, rng, workers)
         candidates = _completed(summed, start.positions, rng)
     else:
-        candidates, peaks = _scattered(target, rng), []
+        candidates, modes = _scattered(target, rng), []
     if init:
         given = {name: np.resize(x, (len(candidates), *x.shape[1:])) for name, x in init.items()}
         candidates = target.unconstrain(given, candidates)
@@ -143,14 +143,14 @@ def _start(
     if not possible.any():
         raise no_finite_start(target, candidates)
     require_confined_scales(target, candidates[possible][0])
-    return np.resize(candidates[possible], (chains, target.size)), peaks
+    return np.resize(candidates[possible], (chains, target.size)), modes
 
 
 def _scattered(target: Target, rng: np.random.Generator) -> np.ndarray:
     """Candidates, best first: with the discrete sites from the prior, then anywhere in range."""
     candidates = rng.uniform(-2, 2, (_CANDIDATES, target.size))
     for name in target.trace.discrete:
-        site, own = target.trace.sites[name], target.owners == name
+        site, own = target.trace.sites[name], target.site_of_coordinate == name
         lowest = value_of(site.lowest).min() if site.lowest and site.lowest.constant else 0
         # Without an upper end, the counts that the data allow may be of any size.
         span = len(levels(site) or ()) or 1.1 ** np.arange(_CANDIDATES)[:, None]

@@ -12,7 +12,7 @@ from bayeslearn.evidence.mean_weight import WeightedSampler
 from bayeslearn.inference.job import Job
 from bayeslearn.inference.proposing import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.search import DIFFUSE, wider_search
 from bayeslearn.posterior.base import Weights
 from bayeslearn.posterior.weighted import WeightedSamples
@@ -36,22 +36,22 @@ def by_importance(
     job: Job, options: Importance, rng: np.random.Generator, workers: Workers
 ) -> WeightedSamples:
     target = job.target
-    start, peaks = _search(target, rng, workers)
-    sampler = independent_sampler(target, options.proposal, peaks, rng)
+    start, modes = _search(target, rng, workers)
+    sampler = independent_sampler(target, options.proposal, modes, rng)
     doubts = partial(reach_problems, target, start, sampler.proposal, rng=rng, workers=workers)
     own = not isinstance(options.proposal, str)
-    return run_importance(job, sampler, options.size, peaks, rng, doubts if own else None)
+    return run_importance(job, sampler, options.size, modes, rng, doubts if own else None)
 
 
 def run_importance(
     job: Job,
     sampler: ImportanceSampler,
     size: int | None,
-    peaks: list[Peak],
+    modes: list[Mode],
     rng: np.random.Generator,
     doubts: Callable[[np.ndarray], list[str]] | None = None,
 ) -> WeightedSamples:
-    """`peaks` are those of the wider search. `doubts` judges the positions that were proposed."""
+    """`modes` are those of the wider search. `doubts` judges the positions that were proposed."""
     settings = job.settings
     count = size or sampler.groups_for(settings.chains * settings.draws)
     with Progress(settings.progress) as progress:
@@ -69,21 +69,21 @@ def run_importance(
             f"The weights are heavy-tailed (Pareto k {k:.2f}): the proposal is too narrow."
         )
     weights = Weights(population.weights.ravel(), ess, k)
-    return _resampled(job, "importance", population, weights, sampler, peaks, problems, rng)
+    return _resampled(job, "importance", population, weights, sampler, modes, problems, rng)
 
 
 def by_smc(job: Job, options: SMC, rng: np.random.Generator, workers: Workers) -> WeightedSamples:
     prior = prior_proposal(job.target)
-    _, peaks = _search(job.target, rng, workers)
-    return run_smc(job, prior, options, peaks, rng)
+    _, modes = _search(job.target, rng, workers)
+    return run_smc(job, prior, options, modes, rng)
 
 
 def run_smc(
-    job: Job, prior: Proposal, options: SMC, peaks: list[Peak], rng: np.random.Generator
+    job: Job, prior: Proposal, options: SMC, modes: list[Mode], rng: np.random.Generator
 ) -> WeightedSamples:
     target, settings = job
     with Progress(settings.progress) as progress:
-        sampler = smc.plan(target, prior, at_modes(peaks), options.particles, rng, progress)
+        sampler = smc.plan(target, prior, at_modes(modes), options.particles, rng, progress)
         runs = sampler.groups_for(settings.chains * settings.draws)
         progress.begin("tempering", runs * sampler.particles * len(sampler.stages))
         population = _alive(sampler.population(runs, rng, progress))
@@ -98,13 +98,13 @@ def run_smc(
     if ess < _LEAST_ESS:
         problems.append(f"The particles are worth only {ess:.0f} independent draws. Use more.")
     weights = Weights(population.weights.ravel(), ess, np.nan)
-    return _resampled(job, "smc", population, weights, sampler, peaks, problems, rng)
+    return _resampled(job, "smc", population, weights, sampler, modes, problems, rng)
 
 
-def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple[Start, list[Peak]]:
+def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple[Start, list[Mode]]:
     """These methods weigh the modes that they are told of, so they get the wider search at once."""
-    start, peaks = find_start(target, {}, 4, rng, workers)
-    return start, wider_search(target, start.positions, peaks, rng, workers)
+    start, modes = find_start(target, {}, 4, rng, workers)
+    return start, wider_search(target, start.positions, modes, rng, workers)
 
 
 def _alive(population: Population) -> Population:
@@ -119,7 +119,7 @@ def _resampled(
     population: Population,
     weights: Weights,
     sampler: WeightedSampler,
-    peaks: list[Peak],
+    modes: list[Mode],
     problems: Sequence[str],
     rng: np.random.Generator,
 ) -> WeightedSamples:
@@ -129,7 +129,7 @@ def _resampled(
     picked = resample(weights.values, int(np.clip(weights.ess, 1, total)), rng)
     chosen = picked[np.arange(total) * len(picked) // total].reshape(job.settings.chains, -1)
     chains = Chains(
-        population.positions.reshape(-1, job.target.size)[chosen], peaks, run=None, searched=True
+        population.positions.reshape(-1, job.target.size)[chosen], modes, run=None, searched=True
     )
     problems = job.problems(chains, problems)
     if method == "smc":  # whose particles start all over the prior, and not just at the modes

@@ -11,10 +11,10 @@ from scipy import special
 from bayeslearn.errors import FitWarning, ModelError, require_count
 from bayeslearn.learning.likelihood import Likelihood, Local
 from bayeslearn.montecarlo.conventions import tails
-from bayeslearn.optimize.modes import find_maximum, find_peaks, interior_maximum
-from bayeslearn.optimize.newton import MOST_PARAMETERS, Peak
+from bayeslearn.optimize.modes import find_maximum, find_modes, interior_maximum
+from bayeslearn.optimize.newton import MOST_PARAMETERS, Mode
 from bayeslearn.optimize.objective import LIKELIHOOD, Objective
-from bayeslearn.optimize.scan import scanned_peaks
+from bayeslearn.optimize.scan import scanned_modes
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.arguments import Program
 from bayeslearn.runtime.blas import one_blas_thread
@@ -78,7 +78,7 @@ def maximum_likelihood(
     Args:
         data, missing: As in `bayeslearn.fit`.
         method: "newton" uses the observed information, and "scoring" the expected.
-        start: A value for each latent site. By default the highest peak from many starts.
+        start: A value for each latent site. By default the highest mode from many starts.
         steps: The most that are taken.
 
     Raises:
@@ -136,8 +136,8 @@ class _Search:
     def run(self, start: Any, steps: int) -> tuple[list[Local], np.ndarray | None]:
         """The iterates, and the root at the last if it is a maximum."""
         if start is None:
-            peak = self._highest()
-            path, root = [self.likelihood.at(peak.position)], peak.factor
+            mode = self._highest()
+            path, root = [self.likelihood.at(mode.position)], mode.factor
         else:
             path, root = [self.likelihood.given(start, "start")], np.eye(self.likelihood.size)
         while len(path) <= steps:
@@ -153,9 +153,9 @@ class _Search:
             return path, None
         # A slope also vanishes on the way to a boundary or along a ridge, which this refuses.
         if start is not None:
-            (near,) = find_peaks(self.objective, path[-1].position[None])
-            peak = interior_maximum(self.objective, near, _WHAT)
-            if peak.distances(path[-1].position[None])[0] > 0.01:
+            (near,) = find_modes(self.objective, path[-1].position[None])
+            mode = interior_maximum(self.objective, near, _WHAT)
+            if mode.distances(path[-1].position[None])[0] > 0.01:
                 return path, None
         root, concave = self._whitened(path[-1], root)
         if not concave:
@@ -167,11 +167,11 @@ class _Search:
 
     def best_alias(self, end: Local, root: np.ndarray) -> float:
         """The highest log likelihood that a scan finds, or this one if it is not rugged."""
-        own = Peak(end.position, float(end.height), root, settled=True)
-        peaks = scanned_peaks(self.objective, [own], np.random.default_rng(self.seed))
-        return (peaks or [own])[0].value
+        own = Mode(end.position, float(end.height), root, converged=True)
+        modes = scanned_modes(self.objective, [own], np.random.default_rng(self.seed))
+        return (modes or [own])[0].value
 
-    def _highest(self) -> Peak:
+    def _highest(self) -> Mode:
         objective, rng = self.objective, np.random.default_rng(self.seed)
         starts = dispersed(objective, affordable_starts(objective.target), rng).positions
         return find_maximum(objective, starts, _WHAT)
@@ -187,11 +187,11 @@ class _Search:
                 raise ModelError(f"The {self.kind} information is not finite on the way.")
             scales = np.sqrt(np.abs(np.diag(information)))
             scales = np.where(scales > 1e-100, scales, 1.0)
-            bends, axes = np.linalg.eigh(information / np.outer(scales, scales))
-            root = root / scales @ (axes / np.sqrt(np.maximum(np.abs(bends), 1e-12)))
-            if np.abs(bends).min() > 1e-6:
+            eigenvalues, axes = np.linalg.eigh(information / np.outer(scales, scales))
+            root = root / scales @ (axes / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-12)))
+            if np.abs(eigenvalues).min() > 1e-6:
                 break
-        return root, bool(bends.min() > 1e-6)
+        return root, bool(eigenvalues.min() > 1e-6)
 
     def _step(self, here: Local, move: np.ndarray, rounding: float) -> Local | None:
         """The full step if it is good. Or else the best shorter one, or None if all go down.

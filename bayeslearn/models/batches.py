@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayeslearn.conjugate.directions import Affine
+from bayeslearn.conjugate.directions import AffineMap
 from bayeslearn.conjugate.posterior import FixedG
 from bayeslearn.errors import ModelError
 from bayeslearn.models import priors
@@ -25,8 +25,8 @@ class EarlierBatch(NamedTuple):
     """
 
     regression: Regression
-    theta: Affine
-    beta: Affine
+    theta: AffineMap
+    beta: AffineMap
 
     def next_batch(self, model: ReadyMade, data: Any, missing: str) -> Regression:
         earlier = self.regression
@@ -58,12 +58,12 @@ def as_prior(model: Any, solved: Any) -> priors.Conjugate:
         )
     at, directions = posterior.given(np.log([posterior.g])), posterior.directions
     theta, beta = (
-        Affine(part(at.mean[0]), part.matrix * np.sqrt(at.spread))
+        AffineMap(part(at.mean[0]), part.matrix * np.sqrt(at.spread))
         for part in (directions.theta, directions.beta)
     )
     # The covariance is never formed: it has the square of its root's condition number.
     root = np.linalg.qr(beta.matrix.T, mode="r").T
-    beta = Affine(beta.offset, root * np.sign(np.diag(root)))
+    beta = AffineMap(beta.offset, root * np.sign(np.diag(root)))
     shape = posterior.df / 2 if regression.free_sigma else 0.0
     earlier = getattr(regression.model.prior, "learned_on", None)
     return priors.Conjugate(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bayeslearn.conjugate import directions
-from bayeslearn.conjugate.posterior import CauchyG, FixedG, IndependentOfNoise, Posterior
+from bayeslearn.conjugate.posterior import CauchyG, FixedG, IndependentOfNoise, LinearPosterior
 from bayeslearn.models import priors
 from bayeslearn.models.regression import Regression
 from bayeslearn.posterior.closed_form import ClosedForm
@@ -21,7 +21,7 @@ def closed_form(regression: Regression, **record: Any) -> ClosedForm | None:
 
 
 @one_blas_thread()
-def posterior(regression: Regression) -> Posterior | None:
+def posterior(regression: Regression) -> LinearPosterior | None:
     """That of a regression whose columns are known. None where there is no exact path."""
     if not regression.family.conjugate:
         return None

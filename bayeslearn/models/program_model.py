@@ -27,8 +27,8 @@ from bayeslearn.program.new_rows import Predictor
 from bayeslearn.program.probing import undefined_priors
 from bayeslearn.program.rows import picked
 from bayeslearn.program.sites import included
-from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import row_labels, summed_rows
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.target import Target
 
 _FEW_SCALARS = 500  # whose draws are computed sooner than an excerpt of them compiles
@@ -144,7 +144,7 @@ class ProgramModel(Model[Samples]):
         target, at, terms = posterior.target, posterior.at_draws, posterior.pointwise.terms(site)
         counted = included(target.trace.sites[site])
         if target.trace.discrete and terms is target.trace.sites[site].pointwise:
-            graph = Dependence(target)
+            graph = FactorGraph(target)
             if labels := row_labels(graph, site):
                 inputs, terms = summed_rows(graph, labels, counted.shape)
                 frees = {node: graph.latents[name].free for name, node in inputs.items()}

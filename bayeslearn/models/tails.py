@@ -5,14 +5,14 @@ import math
 import numpy as np
 from scipy import special
 
-from bayeslearn.conjugate.posterior import CauchyG, FixedG, IndependentOfNoise, Posterior
+from bayeslearn.conjugate.posterior import CauchyG, FixedG, IndependentOfNoise, LinearPosterior
 from bayeslearn.errors import ModelError
 
 _NODES_PER_BLOCK = 512
 _NEGLIGIBLE = 40.0  # nats
 
 
-def posterior_log_odds(posterior: Posterior, at: int, threshold: float) -> float:
+def posterior_log_odds(posterior: LinearPosterior, at: int, threshold: float) -> float:
     """Of beta[at] > threshold."""
     beta = posterior.directions.beta
 
@@ -35,7 +35,7 @@ def posterior_log_odds(posterior: Posterior, at: int, threshold: float) -> float
     return float(above - below)
 
 
-def prior_log_odds(posterior: Posterior, at: int, threshold: float, name: str) -> float:
+def prior_log_odds(posterior: LinearPosterior, at: int, threshold: float, name: str) -> float:
     """Of beta[at] > threshold. Its prior is symmetric, and is normal given sigma and g."""
     directions, noise = posterior.directions, posterior.noise
     centre, row = directions.beta.offset[at], directions.beta.matrix[at]

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.montecarlo.distributions import Distribution
-from bayeslearn.samplers.weights import flattening
+from bayeslearn.samplers.weights import tempering_exponent
 
 type Columns = Callable[[np.ndarray], np.ndarray]
 """From draws to the values of f, and beside them the controls less their means."""
@@ -98,7 +98,7 @@ class DefensiveMixture:
         for index, shift in enumerate(self._shifts):
             if len(own := np.flatnonzero((probes.parts == index) & (sizes > 0))):
                 logs = np.log(sizes[own])
-                shift[:] = special.softmax(flattening(logs, 8) * logs) @ probes.normals[own]
+                shift[:] = special.softmax(tempering_exponent(logs, 8) * logs) @ probes.normals[own]
 
     def __call__(self, normals: np.ndarray) -> Weighted:
         # Antithetic twins share a component, and its sign is that of the shift.

@@ -21,7 +21,7 @@ from bayeslearn.montecarlo.functions import Batched
 from bayeslearn.montecarlo.importance import Integrand
 from bayeslearn.montecarlo.tilting import first_mixture
 from bayeslearn.runtime.seeds import seeded
-from bayeslearn.samplers.weights import flattening
+from bayeslearn.samplers.weights import tempering_exponent
 
 type Scores = Callable[[np.ndarray], np.ndarray]
 
@@ -68,7 +68,7 @@ def rare_event(
         normals = mixture.draw(rng, 4 * pilot)
         if len(hits := normals[scores(normals) >= threshold]) > 100:
             log_weights = -mixture.log_density(hits)
-            power = flattening(log_weights, len(hits) / 3)
+            power = tempering_exponent(log_weights, len(hits) / 3)
             mixture = mixture.refitted(hits, special.softmax(power * log_weights) + 1e-100)
     # The mixture's density is relative to the standard normal's, which is therefore 1.
     target = replace(standard_normal(example.size), log_density=lambda z: np.zeros(len(z)))

@@ -1,4 +1,4 @@
-"""The distinct peaks of an objective, from many starts."""
+"""The distinct modes of an objective, from many starts."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -7,16 +7,16 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.errors import ModelError, quoted
-from bayeslearn.optimize.newton import MOST_PARAMETERS, NEGLIGIBLE, Peak, curvature, polish
+from bayeslearn.optimize.newton import MOST_PARAMETERS, NEGLIGIBLE, Mode, curvature, polish
 from bayeslearn.optimize.objective import Objective, Points
-from bayeslearn.optimize.scan import scanned_peaks
+from bayeslearn.optimize.scan import scanned_modes
 from bayeslearn.optimize.starts import no_finite_start, wider_starts
 
 MOST_MODES = 150  # five exchangeable labels make 120
 
 _MOST_ROUNDS, _PATIENCE = 16, 2
 _ENOUGH_HITS = 3
-_MOST_IDLE = 12  # ends that are polished to no new peak, or to a light one
+_MOST_IDLE = 12  # ends that are polished to no new mode, or to a light one
 _LIGHT = 5.0  # in log mass below the heaviest
 _MOST_FAILURES = 2
 _MOST_DOUBLINGS = 7
@@ -24,190 +24,194 @@ _FALL_AT_ONE_SD = 0.7  # a little over a normal's
 _REACHES = 8.0 ** np.arange(1, 10)  # in standard deviations
 
 
-def find_peaks(
-    objective: Objective, starts: np.ndarray, known: Sequence[Peak] = (), every: bool = False
-) -> list[Peak]:
-    """The `known` peaks and any new ones, highest first. Empty if there are too many parameters.
+def find_modes(
+    objective: Objective, starts: np.ndarray, known: Sequence[Mode] = (), every: bool = False
+) -> list[Mode]:
+    """The `known` modes and any new ones, highest first. Empty if there are too many parameters.
 
-    With `every`, peaks far too low to hold mass are settled too, as a sign of how many there are.
+    With `every`, modes far too low to hold mass are settled too, as a sign of how many there are.
     """
     if objective.target.size > MOST_PARAMETERS:
         return []
-    if objective.target.concave and (only := _only_peak(objective, starts, known)).settled:
+    if objective.target.concave and (only := _only_mode(objective, starts, known)).converged:
         return [only]
-    ends = objective.climb(starts)
+    ends = objective.maximize(starts)
     ends = ends.take(np.argsort(-ends.values)[: np.isfinite(ends.values).sum()])
-    peaks = list(known)
-    # Nearness is settled for every peak first, since it takes no evaluations.
+    modes = list(known)
+    # Nearness is settled for every mode first, since it takes no evaluations.
     for slopes in (False, True):
-        for place, peak in enumerate(peaks):
-            ends, peaks[place] = _claim(objective, ends, peak, slopes)
+        for place, mode in enumerate(modes):
+            ends, modes[place] = _claim(objective, ends, mode, slopes)
     failures = idle = 0
     while len(ends.values) and idle < _MOST_IDLE and failures < _MOST_FAILURES:
-        # A low peak may be wide, but not by more than this in every direction. Even so it counts
+        # A low mode may be wide, but not by more than this in every direction. Even so it counts
         # where the best is seldom reached, since higher ones may then not have been.
-        best = max((p for p in peaks if p.settled), key=lambda p: p.value, default=None)
+        best = max((p for p in modes if p.converged), key=lambda p: p.value, default=None)
         low = best and ends.values[0] < best.value - 30 - 10 * objective.target.size
-        if low and not every and sum(p.hits for p in peaks if p.settled) > len(ends.values) / 4:
+        if low and not every and sum(p.hits for p in modes if p.converged) > len(ends.values) / 4:
             break
-        peak, ends = polish(objective, ends.positions[0]), ends.take(slice(1, None))
-        peak = _widened(objective, peak) if peak.settled else peak
+        mode, ends = polish(objective, ends.positions[0]), ends.take(slice(1, None))
+        mode = _widened(objective, mode) if mode.converged else mode
         for slopes in (False, True):
-            ends, peak = _claim(objective, ends, peak, slopes)
-        failures += not peak.settled
-        heaviest = max((p.log_mass for p in peaks if p.settled), default=-np.inf)
-        same = [p.settled and p.distances(peak.position[None])[0] <= 1 for p in peaks]
+            ends, mode = _claim(objective, ends, mode, slopes)
+        failures += not mode.converged
+        heaviest = max((p.log_mass for p in modes if p.converged), default=-np.inf)
+        same = [p.converged and p.distances(mode.position[None])[0] <= 1 for p in modes]
         if any(same):
             place = same.index(True)
-            peaks[place] = peaks[place]._replace(hits=peaks[place].hits + peak.hits)
+            modes[place] = modes[place]._replace(hits=modes[place].hits + mode.hits)
         else:
-            peaks.append(peak)
-        idle += any(same) or not peak.settled or peak.log_mass < heaviest - _LIGHT
-    return sorted(peaks, key=lambda peak: -peak.value)
+            modes.append(mode)
+        idle += any(same) or not mode.converged or mode.log_mass < heaviest - _LIGHT
+    return sorted(modes, key=lambda mode: -mode.value)
 
 
 def complete_search(
     objective: Objective,
-    peaks: list[Peak],
+    modes: list[Mode],
     more_starts: Callable[[], np.ndarray],
     rng: np.random.Generator,
-) -> list[Peak]:
-    """Carry on until no new peaks of any mass turn up, or record that they still do."""
-    if scanned := scanned_peaks(objective, peaks, rng):
+) -> list[Mode]:
+    """Carry on until no new modes of any mass turn up, or record that they still do."""
+    if scanned := scanned_modes(objective, modes, rng):
         return scanned
-    if sum(peak.settled for peak in peaks) < 2:
-        return peaks
+    if sum(mode.converged for mode in modes) < 2:
+        return modes
     fruitful = 0
     for rounds in range(_MOST_ROUNDS):
-        before, starts = _count_heights(peaks), more_starts()
-        peaks = find_peaks(objective, starts, peaks, every=True)
-        fresh, (modes, _) = _count_heights(peaks) - before, weighty(peaks)
+        before, starts = _count_distinct(modes), more_starts()
+        modes = find_modes(objective, starts, modes, every=True)
+        fresh, (dominant, _) = _count_distinct(modes) - before, dominant_modes(modes)
         fruitful = fruitful + 1 if fresh > _MOST_IDLE / 2 else 0
-        if fresh <= 1 and min(mode.hits for mode in modes) >= _ENOUGH_HITS:
-            return peaks
-        # Among countless light peaks, a heavy one that is not soon found again never will be.
-        counted = modes if rounds < _PATIENCE else [peak for peak in peaks if peak.settled]
-        if len(modes) > MOST_MODES or _likely_count(counted) > 3 * MOST_MODES or fruitful > 4:
+        if fresh <= 1 and min(mode.hits for mode in dominant) >= _ENOUGH_HITS:
+            return modes
+        # Among countless light modes, a heavy one that is not soon found again never will be.
+        counted = dominant if rounds < _PATIENCE else [mode for mode in modes if mode.converged]
+        if len(dominant) > MOST_MODES or _likely_count(counted) > 3 * MOST_MODES or fruitful > 4:
             break
-    return [peak._replace(search="unfinished") for peak in peaks] if fresh > 1 else peaks
+    return [mode._replace(search="unfinished") for mode in modes] if fresh > 1 else modes
 
 
-def weighty(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> tuple[list[Peak], np.ndarray]:
-    """The settled peaks and their shares, heaviest first, less a `negligible` total share."""
-    settled = sorted((peak for peak in peaks if peak.settled), key=lambda peak: -peak.log_mass)
-    shares = special.softmax([peak.log_mass for peak in settled]) if settled else np.empty(0)
+def dominant_modes(
+    modes: Sequence[Mode], negligible: float = NEGLIGIBLE
+) -> tuple[list[Mode], np.ndarray]:
+    """The settled modes and their shares, heaviest first, less a `negligible` total share."""
+    converged = sorted((mode for mode in modes if mode.converged), key=lambda mode: -mode.log_mass)
+    shares = special.softmax([mode.log_mass for mode in converged]) if converged else np.empty(0)
     count = int(np.sum(np.cumsum(shares[::-1]) > negligible))
-    return settled[:count], shares[:count] / shares[:count].sum()
+    return converged[:count], shares[:count] / shares[:count].sum()
 
 
-def incomplete_problems(peaks: Sequence[Peak]) -> list[str]:
-    """A sentence if there may be higher peaks than these. No sampler makes up for that."""
-    if any(peak.search == "unresolved" for peak in peaks):
+def incomplete_problems(modes: Sequence[Mode]) -> list[str]:
+    """A sentence if there may be higher modes than these. No sampler makes up for that."""
+    if any(mode.search == "unresolved" for mode in modes):
         return [
             "The likelihood has too many narrow modes for a scan to be sure of the best. Narrow "
             "the priors of periods, frequencies and locations, and measure times from their middle."
         ]
-    if any(peak.search == "unfinished" for peak in peaks):
+    if any(mode.search == "unfinished" for mode in modes):
         return [
-            f"The search found {len(peaks)} modes and was still finding new ones, so others are "
+            f"The search found {len(modes)} modes and was still finding new ones, so others are "
             "probably missing. Narrow the priors, or order any site that can be relabelled."
         ]
     return []
 
 
-def find_maximum(objective: Objective, starts: np.ndarray, what: str) -> Peak:
+def find_maximum(objective: Objective, starts: np.ndarray, what: str) -> Mode:
     """The global maximum, to full precision. Refuses one that the search cannot be sure of."""
     target, rng = objective.target, np.random.default_rng(zlib.crc32(starts.tobytes()))
     if target.size > MOST_PARAMETERS:
         raise ModelError(
             f"The {what} is sought for at most {MOST_PARAMETERS} parameters, not {target.size}."
         )
-    if not (peaks := find_peaks(objective, starts)):
+    if not (modes := find_modes(objective, starts)):
         raise no_finite_start(target, starts)
-    peaks = complete_search(objective, peaks, lambda: wider_starts(target, rng), rng)
-    peak = interior_maximum(objective, peaks[0], what)
-    if problems := incomplete_problems(peaks):
+    modes = complete_search(objective, modes, lambda: wider_starts(target, rng), rng)
+    mode = interior_maximum(objective, modes[0], what)
+    if problems := incomplete_problems(modes):
         raise ModelError(f"The {what} cannot be found. {problems[0]}")
-    return peak
+    return mode
 
 
-def interior_maximum(objective: Objective, near: Peak, what: str) -> Peak:
-    """A peak to full precision. Refuses one that is not interior and identified."""
+def interior_maximum(objective: Objective, near: Mode, what: str) -> Mode:
+    """A mode to full precision. Refuses one that is not interior and identified."""
     target = objective.target
-    peak = polish(objective, near.position, near.factor, tolerance=1e-13)
+    mode = polish(objective, near.position, near.factor, tolerance=1e-13)
     # On a plateau or a curved ridge, the curvature vanishes as the stencil shrinks.
-    hessian = curvature(objective, peak.position, peak.factor, stencil=0.01)
-    if not (peak.settled and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0.2):
-        widths = np.nan_to_num(np.abs(peak.factor).max(axis=1), nan=np.inf)
-        loose = dict.fromkeys(target.owners[widths >= widths.max() / 10])
+    hessian = curvature(objective, mode.position, mode.factor, stencil=0.01)
+    if not (mode.converged and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0.2):
+        widths = np.nan_to_num(np.abs(mode.factor).max(axis=1), nan=np.inf)
+        loose = dict.fromkeys(target.site_of_coordinate[widths >= widths.max() / 10])
         raise ModelError(
             f"The {what} is not a single interior point: {quoted(loose)} runs to a boundary, sits "
             "on a kink or is not identified. Separated classes, Laplace priors, aliased columns "
             "and hierarchical models all do this."
         )
-    return peak
+    return mode
 
 
-def is_spike(objective: Objective, peak: Peak) -> bool:
-    """Whether the mass at each scale dies away from a peak, and then returns far beyond it.
+def is_spike(objective: Objective, mode: Mode) -> bool:
+    """Whether the mass at each scale dies away from a mode, and then returns far beyond it.
 
-    A base with the same centre, as a slab has beneath its spike, is not a peak that a climb finds.
+    A base with the same centre, as a slab has beneath its spike, is not a mode that a climb finds.
     """
-    falls = np.array([_falls(objective, peak, reach * peak.factor) for reach in _REACHES])
+    falls = np.array([_falls(objective, mode, reach * mode.factor) for reach in _REACHES])
     masses = np.log(_REACHES)[:, None] - falls.min(axis=1)
     returned = masses > np.minimum.accumulate(masses) + 3
     return bool((returned & (masses > np.log(0.01))).any())
 
 
-def _count_heights(peaks: Sequence[Peak]) -> int:
-    """The settled peaks, less those that are as high as another, as relabellings are."""
-    heights = sorted(peak.value for peak in peaks if peak.settled)
-    return 1 + int(np.sum(np.diff(heights) > 0.01))
+def _count_distinct(modes: Sequence[Mode]) -> int:
+    """The settled modes, less those that are as high as another, as relabellings are."""
+    log_densities = sorted(mode.value for mode in modes if mode.converged)
+    return 1 + int(np.sum(np.diff(log_densities) > 0.01))
 
 
-def _likely_count(modes: Sequence[Peak]) -> float:
+def _likely_count(modes: Sequence[Mode]) -> float:
     """Chao's (1984) estimate of how many modes there are, from those found once and twice."""
     once, twice = (sum(mode.hits == hits for mode in modes) for hits in (1, 2))
     return len(modes) + once * (once - 1) / (2 * twice + 2)
 
 
-def _only_peak(objective: Objective, starts: np.ndarray, known: Sequence[Peak]) -> Peak:
+def _only_mode(objective: Objective, starts: np.ndarray, known: Sequence[Mode]) -> Mode:
     """A concave objective's, which any one climb should reach."""
     if known:
         return known[0]
     best = np.argmax(objective.evaluate(starts).values)
-    peak = polish(objective, objective.climb(starts[[best]]).positions[0])
-    return _widened(objective, peak) if peak.settled else peak
+    mode = polish(objective, objective.maximize(starts[[best]]).positions[0])
+    return _widened(objective, mode) if mode.converged else mode
 
 
-def _widened(objective: Objective, peak: Peak) -> Peak:
+def _widened(objective: Objective, mode: Mode) -> Mode:
     """The curvature at a kink says nothing of its width, and so of its mass. The fall does."""
-    factor = peak.factor
+    factor = mode.factor
     for _ in range(_MOST_DOUBLINGS):
-        gentle = _falls(objective, peak, 2 * factor).max(axis=0) < _FALL_AT_ONE_SD
+        gentle = _falls(objective, mode, 2 * factor).max(axis=0) < _FALL_AT_ONE_SD
         if not gentle.any():
             break
         factor = factor * (1 + gentle)
-    return peak._replace(factor=factor)
+    return mode._replace(factor=factor)
 
 
-def _falls(objective: Objective, peak: Peak, steps: np.ndarray) -> np.ndarray:
-    """From the peak to either side of it, along each column of `steps`."""
-    ends = objective.evaluate(peak.position + np.vstack([steps.T, -steps.T]))
-    return peak.value - ends.values.reshape(2, -1)
+def _falls(objective: Objective, mode: Mode, steps: np.ndarray) -> np.ndarray:
+    """From the mode to either side of it, along each column of `steps`."""
+    ends = objective.evaluate(mode.position + np.vstack([steps.T, -steps.T]))
+    return mode.value - ends.values.reshape(2, -1)
 
 
-def _claim(objective: Objective, ends: Points, peak: Peak, slopes: bool) -> tuple[Points, Peak]:
-    """Count as hits the ends that are near this peak, or on `slopes` to it, and give the rest."""
-    if not peak.settled or not len(ends.values):
-        return ends, peak
-    own = _on_slope(objective, ends, peak) if slopes else peak.distances(ends.positions) < 1
-    return ends.take(~own), peak._replace(hits=peak.hits + int(own.sum()))
+def _claim(objective: Objective, ends: Points, mode: Mode, slopes: bool) -> tuple[Points, Mode]:
+    """Count as hits the ends that are near this mode, or on `slopes` to it, and give the rest."""
+    if not mode.converged or not len(ends.values):
+        return ends, mode
+    own = _on_slope(objective, ends, mode) if slopes else mode.distances(ends.positions) < 1
+    return ends.take(~own), mode._replace(hits=mode.hits + int(own.sum()))
 
 
-def _on_slope(objective: Objective, ends: Points, peak: Peak) -> np.ndarray:
+def _on_slope(objective: Objective, ends: Points, mode: Mode) -> np.ndarray:
     fractions = np.array([0.001, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85])[:, None, None]
-    path = ends.positions + fractions * (peak.position - ends.positions)
-    heights = objective.evaluate(path.reshape(-1, path.shape[-1])).values.reshape(path.shape[:2])
-    heights = np.vstack([ends.values, heights, np.full(len(ends.values), peak.value)])
-    return ~(heights[1:] < heights[:-1] - 1e-3).any(axis=0)
+    path = ends.positions + fractions * (mode.position - ends.positions)
+    log_densities = objective.evaluate(path.reshape(-1, path.shape[-1])).values.reshape(
+        path.shape[:2]
+    )
+    log_densities = np.vstack([ends.values, log_densities, np.full(len(ends.values), mode.value)])
+    return ~(log_densities[1:] < log_densities[:-1] - 1e-3).any(axis=0)

@@ -1,4 +1,4 @@
-"""Settle on a peak and measure its curvature, in coordinates that each step whitens further.
+"""Settle on a mode and measure its curvature, in coordinates that each step whitens further.
 
 Only a square root of the covariance is ever formed, so a posterior whose Hessian has a condition
 number of 1e32, as with a predictor near 1e8, is within reach of float64.
@@ -16,31 +16,31 @@ from bayeslearn.program.target import Target
 MOST_PARAMETERS = 500  # the Hessian is dense
 NEGLIGIBLE = 0.002  # of the posterior's mass: a fifth of the default error in the log evidence
 
-# How the search that found a peak ended. Ordinary starts either stopped finding new peaks
-# ("climbed") or did not ("unfinished"). A scan of a rugged density found all of the mass in its
-# peaks ("scanned"), or some spread between them ("diffuse"), or ran out of nodes ("unresolved").
-type Search = Literal["climbed", "unfinished", "scanned", "diffuse", "unresolved"]
+# How the search that found a mode ended. Ordinary starts either stopped finding new modes
+# ("multistart") or did not ("unfinished"). A scan of a rugged density found all of the mass in its
+# modes ("scanned"), or some spread between them ("diffuse"), or ran out of nodes ("unresolved").
+type Search = Literal["multistart", "unfinished", "scanned", "diffuse", "unresolved"]
 
 # Differencing over a quarter of a standard deviation sees through kinks, such as a Laplace prior's.
-# If that does not settle, the peak is curved, and a short stencil stays on it.
+# If that does not settle, the mode is curved, and a short stencil stays on it.
 _STENCILS = (0.25, 0.02)
 _LENGTHS = np.array([4, 2, 1, 0.5, 0.25, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6])
 
 
-class Peak(NamedTuple):
+class Mode(NamedTuple):
     """A local maximum. Its Laplace approximation is `position + factor @ N(0, I)`.
 
-    If it has not `settled`, the search found no smooth interior maximum and stopped here.
+    If it has not `converged`, the search found no smooth interior maximum and stopped here.
     `hits` counts the starts that led to it. A `spike` stands on a far wider base that has mass too.
     """
 
     position: np.ndarray
     value: float
     factor: np.ndarray
-    settled: bool
+    converged: bool
     hits: int = 1
     spike: bool = False
-    search: Search = "climbed"
+    search: Search = "multistart"
 
     @property
     def log_mass(self) -> float:
@@ -48,7 +48,7 @@ class Peak(NamedTuple):
         return float(self.value + volume)
 
     def distances(self, positions: np.ndarray) -> np.ndarray:
-        """From the peak to each row, in standard deviations."""
+        """From the mode to each row, in standard deviations."""
         with np.errstate(over="ignore"):
             whitened = np.linalg.solve(self.factor, (positions - self.position).T)
             return np.linalg.norm(whitened, axis=0)
@@ -60,7 +60,7 @@ def polish(
     start: np.ndarray,
     factor: np.ndarray | None = None,
     tolerance: float = 1e-3,
-) -> Peak:
+) -> Mode:
     """Newton's method from `start`, until a step would gain less than `tolerance`.
 
     It moves only along the columns of `factor`, which may be fewer than the coordinates.
@@ -75,8 +75,8 @@ def polish(
         if not np.isfinite(hessian).all():
             factor = factor / 10
         else:
-            bends, axes = np.linalg.eigh(hessian)
-            usable = np.maximum(np.abs(bends), max(1e-12 * np.abs(bends).max(), 1e-8))
+            eigenvalues, axes = np.linalg.eigh(hessian)
+            usable = np.maximum(np.abs(eigenvalues), max(1e-12 * np.abs(eigenvalues).max(), 1e-8))
             factor = factor @ (axes / np.sqrt(usable)) @ axes.T
             slope = here.gradients @ factor
             if slope @ slope / 2 > tolerance:
@@ -84,25 +84,25 @@ def polish(
                 best = trials.take(np.argmax(trials.values))
                 gain = best.values - here.values
                 here = best if gain > 0 else here
-            if gain <= tolerance and bends.min() > 1 / 3 and bends.max() < 3:
+            if gain <= tolerance and eigenvalues.min() > 1 / 3 and eigenvalues.max() < 3:
                 # Far enough along a level ridge, rounding errors pass for curvature.
                 resolved = has_full_rank(factor[moving])
-                return Peak(here.positions, float(here.values), factor, settled=resolved)
+                return Mode(here.positions, float(here.values), factor, converged=resolved)
         stalls = stalls + 1 if gain <= tolerance else 0
         if stalls > 9:
             break
-    return Peak(here.positions, float(here.values), factor, settled=False)
+    return Mode(here.positions, float(here.values), factor, converged=False)
 
 
-def sharpened(objective: Objective, peak: Peak) -> Peak:
-    """The peak to full precision, with the curvature at its very top, unless that is a kink."""
-    top = polish(objective, peak.position, peak.factor, tolerance=1e-13)
+def sharpened(objective: Objective, mode: Mode) -> Mode:
+    """The mode to full precision, with the curvature at its very top, unless that is a kink."""
+    top = polish(objective, mode.position, mode.factor, tolerance=1e-13)
     hessian = curvature(objective, top.position, top.factor, stencil=1e-3)
-    if not (top.settled and np.isfinite(hessian).all()):
-        return peak
-    bends, axes = np.linalg.eigh(hessian)
-    smooth = bends[0] > 1 / 3 and bends[-1] < 3
-    return top._replace(factor=top.factor @ (axes / np.sqrt(bends))) if smooth else peak
+    if not (top.converged and np.isfinite(hessian).all()):
+        return mode
+    eigenvalues, axes = np.linalg.eigh(hessian)
+    smooth = eigenvalues[0] > 1 / 3 and eigenvalues[-1] < 3
+    return top._replace(factor=top.factor @ (axes / np.sqrt(eigenvalues))) if smooth else mode
 
 
 def require_few_parameters(target: Target, what: str) -> None:
@@ -121,8 +121,8 @@ def curvature(
     steps = stencil * factor.T
     points = objective.evaluate(position + np.vstack([-steps, steps, 0 * position]))
     gradients = np.where(np.isfinite(points.values)[:, None], points.gradients, np.nan)
-    behind, ahead = np.split(gradients[:-1], 2)
-    hessian = (behind - ahead) @ factor / (2 * stencil)
+    backward, forward = np.split(gradients[:-1], 2)
+    hessian = (backward - forward) @ factor / (2 * stencil)
     # A concave density falls no further than its slopes allow. If this one does, the stencil has
     # stepped off a spike, whose height with its surroundings' width would overstate its mass.
     falls = points.values[-1] - points.values[:-1].reshape(2, -1).mean(axis=0)

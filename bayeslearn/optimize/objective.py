@@ -46,15 +46,15 @@ class Objective:
         device, density = target.device, target.density
         self._batched = in_lockstep(device)
         self._rows = batch_size(device, density.width, _ROWS) if self._batched else _ROWS
-        self._run = compiled(_climb_each, device, density.code, self._batched, serial=True)
+        self._run = compiled(_maximize_each, device, density.code, self._batched, serial=True)
 
     def of(self, terms: Terms[bool]) -> "Objective":
         return Objective(self.target, terms, self.workers)
 
     def evaluate(self, positions: np.ndarray) -> Points:
-        return self.climb(positions, evaluations=1)
+        return self.maximize(positions, evaluations=1)
 
-    def climb(
+    def maximize(
         self, starts: np.ndarray, evaluations: int = 300, scales: np.ndarray | float = 1.0
     ) -> Points:
         """Go uphill from each row of `starts`, with at most so many gradients for each.
@@ -81,7 +81,7 @@ class Objective:
         return Points(positions, values, gradients)
 
 
-class _Search(NamedTuple):
+class _Iterate(NamedTuple):
     best: Points
     direction: jax.Array
     length: jax.Array
@@ -89,7 +89,7 @@ class _Search(NamedTuple):
     evaluations: jax.Array
 
 
-def _climb_each(
+def _maximize_each(
     code: Code,
     batched: bool,
     data: Data,
@@ -100,20 +100,20 @@ def _climb_each(
 ) -> Points:
     rows, evaluations = counts
 
-    climb = partial(_climb, code)
+    maximize = partial(_lbfgs, code)
     if batched:
         most = jnp.where(jnp.arange(len(starts)) < rows, evaluations, 1)
-        return side_by_side(climb, (data, terms), starts, scales, most)
+        return side_by_side(maximize, (data, terms), starts, scales, most)
 
-    def climb_row(row: jax.Array, ends: Points) -> Points:
-        end = climb((data, terms), starts[row], scales[row], evaluations)
+    def maximize_row(row: jax.Array, ends: Points) -> Points:
+        end = maximize((data, terms), starts[row], scales[row], evaluations)
         return jax.tree.map(lambda field, entry: field.at[row].set(entry), ends, end)
 
     blank: Any = (starts, jnp.zeros(len(starts)), starts)
-    return jax.lax.fori_loop(0, rows, climb_row, Points(*blank))
+    return jax.lax.fori_loop(0, rows, maximize_row, Points(*blank))
 
 
-def _climb(
+def _lbfgs(
     code: Code, given: tuple[Data, jax.Array], start: Any, scales: Any, most: jax.Array
 ) -> Points:
     """L-BFGS with backtracking, in one loop: optax's own line search is slow to compile."""
@@ -123,33 +123,33 @@ def _climb(
     def value_and_gradient(position: jax.Array) -> jax.Array:
         return jnp.sum(jnp.where(terms, jnp.stack(code(data, position)), 0.0))
 
-    def attempt(search: _Search) -> _Search:
+    def attempt(search: _Iterate) -> _Iterate:
         position = search.best.positions + search.length * search.direction
         value, gradient = value_and_gradient(position)
         finite = jnp.isfinite(value + jnp.sum(gradient))
         promised = search.length * jnp.sum(search.direction * search.best.gradients)
 
-        def advance() -> _Search:
+        def advance() -> _Iterate:
             scaled = position / jnp.where(scales > 0, scales, 1.0)
             descent, memory = lbfgs.update(-gradient * scales, search.memory, scaled)
             descent = descent * scales
             # Where the density is not concave the estimated curvature can point downhill.
             direction = descent * jnp.sign(jnp.sum(descent * gradient))
             best = Points(position, value, gradient)
-            return _Search(best, direction, jnp.ones(()), memory, search.evaluations + 1)
+            return _Iterate(best, direction, jnp.ones(()), memory, search.evaluations + 1)
 
-        def retreat() -> _Search:
+        def retreat() -> _Iterate:
             return search._replace(length=search.length / 4, evaluations=search.evaluations + 1)
 
         return jax.lax.cond(
             finite & (value > search.best.values + 1e-4 * promised), advance, retreat
         )
 
-    def worthwhile(search: _Search) -> jax.Array:
+    def worthwhile(search: _Iterate) -> jax.Array:
         promised = search.length * jnp.sum(search.direction * search.best.gradients)
         return (search.evaluations == 0) | ((search.evaluations < most) & (promised > 1e-9))
 
     zero: Any = jnp.zeros_like(start)
     nowhere = Points(start, np.array(-np.inf), zero)
-    first = _Search(nowhere, zero, jnp.ones(()), lbfgs.init(start), jnp.zeros((), int))
+    first = _Iterate(nowhere, zero, jnp.ones(()), lbfgs.init(start), jnp.zeros((), int))
     return jax.lax.while_loop(worthwhile, attempt, first).best

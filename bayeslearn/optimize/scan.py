@@ -14,11 +14,11 @@ import numpy as np
 from scipy import special
 from scipy.sparse.csgraph import connected_components
 
-from bayeslearn.optimize.newton import NEGLIGIBLE, Peak, Search, polish
+from bayeslearn.optimize.newton import NEGLIGIBLE, Mode, Search, polish
 from bayeslearn.optimize.objective import Objective, Points
-from bayeslearn.optimize.slices import Axis, Grid, nonlinear_axes, probe, resolving_grid
+from bayeslearn.optimize.slices import ScanAxis, ScanGrid, nonlinear_axes, probe, resolving_grid
 from bayeslearn.optimize.starts import scatter
-from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.nonlinear import predictors
 
 # The prior's quantiles at which successive rounds hold a width, a phase or an eccentricity.
@@ -27,15 +27,15 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_SWEEPS = 5, 14, 3
 _WORK_PER_SCAN, _FEWEST_NODES, _MOST_NODES = 1e9, 2**13, 2**17
 _UNRESOLVED = 0.01  # of the prior's mass
 _SHORTLIST, _MOST_POLISHED, _FEWEST_POLISHED = 96, 32, 3
-_LIGHT = 12.0  # nats below the highest peak
+_LIGHT = 12.0  # nats below the highest mode
 _NOTABLE = 0.02  # of the mass. Lighter modes than this that keep turning up make it diffuse.
 _STEPS = 2.0 ** np.arange(-36, 8)
 
 
-def scanned_peaks(
-    objective: Objective, known: Sequence[Peak], rng: np.random.Generator
-) -> list[Peak] | None:
-    """The `known` peaks and those of a scan, highest first. None if the density is not rugged."""
+def scanned_modes(
+    objective: Objective, known: Sequence[Mode], rng: np.random.Generator
+) -> list[Mode] | None:
+    """The `known` modes and those of a scan, highest first. None if the density is not rugged."""
     if not known or objective.target.concave:
         return None
     position = known[0].position
@@ -55,54 +55,54 @@ def scanned_peaks(
 @dataclass
 class _Scan:
     objective: Objective
-    axes: list[Axis]
-    rugged: list[Axis]
+    axes: list[ScanAxis]
+    rugged: list[ScanAxis]
     stepped: list[int]
     rng: np.random.Generator
-    peaks: list[Peak]
+    modes: list[Mode]
     remainder: float = -math.inf  # the log mass at nodes that were not followed up
 
-    def run(self) -> list[Peak]:
-        origin = self.peaks[0].position
-        # An unsettled peak is kept while it is the highest, since the maximum may lie that way.
-        kept = [self.peaks[0], *(peak for peak in self.peaks[1:] if peak.settled)]
-        self.peaks = [] if self.stepped else kept
+    def run(self) -> list[Mode]:
+        origin = self.modes[0].position
+        # An unsettled mode is kept while it is the highest, since the maximum may lie that way.
+        kept = [self.modes[0], *(mode for mode in self.modes[1:] if mode.converged)]
+        self.modes = [] if self.stepped else kept
         groups = self._groups(origin)
         orders = list(itertools.islice(itertools.permutations(groups), _MOST_ROUNDS))
         fewest = max(len(orders) + 1, 2 if len(self.axes) == 1 else _FEWEST_ROUNDS)
         shifts = self.rng.integers(len(_LEVELS), size=len(self.axes))
-        coverage, heights, complete = np.zeros(len(groups)), [], False
+        coverage, values, complete = np.zeros(len(groups)), [], False
         for number, order in zip(range(_MOST_ROUNDS), itertools.cycle(orders)):
             # The first rounds move all coordinates alike, so that each is sure to be held low.
             places = (number + shifts * (number >= _FEWEST_ROUNDS)) % len(_LEVELS)
             start = _held(origin, self.axes, np.take(_LEVELS, places))
-            before = list(self.peaks)
-            height, covered = self._round(start, order)
+            before = list(self.modes)
+            highest, covered = self._round(start, order)
             coverage += [covered[group] for group in groups]
-            heights.append(height)
-            if not self.peaks or coverage.min() * _MOST_ROUNDS < (number + 1) * (number > 1):
+            values.append(highest)
+            if not self.modes or coverage.min() * _MOST_ROUNDS < (number + 1) * (number > 1):
                 break
             self._relatives()
-            origin = self.peaks[0].position
-            repeated = sum(height > self.peaks[0].value - 3 for height in heights) > 1
-            fresh = self._share_of([p for p in self.peaks if not any(p is q for q in before)])
-            settled = fresh < (_NOTABLE if self._diffuse or self.stepped else NEGLIGIBLE / 4)
-            if complete := number + 1 >= fewest and repeated and settled and all(coverage >= 1):
+            origin = self.modes[0].position
+            repeated = sum(highest > self.modes[0].value - 3 for highest in values) > 1
+            fresh = self._share_of([p for p in self.modes if not any(p is q for q in before)])
+            converged = fresh < (_NOTABLE if self._diffuse or self.stepped else NEGLIGIBLE / 4)
+            if complete := number + 1 >= fewest and repeated and converged and all(coverage >= 1):
                 break
-        if not self.peaks:
-            self.peaks = [polish(self.objective, origin)]
+        if not self.modes:
+            self.modes = [polish(self.objective, origin)]
         search: Search = "diffuse" if self._diffuse else "scanned"
-        if not (complete and self.peaks[0].settled):
+        if not (complete and self.modes[0].converged):
             search = "unresolved"
-        kept = [peak for peak in self.peaks[1:] if peak.settled]
-        return [peak._replace(search=search) for peak in (self.peaks[0], *kept)]
+        kept = [mode for mode in self.modes[1:] if mode.converged]
+        return [mode._replace(search=search) for mode in (self.modes[0], *kept)]
 
     def _round(
         self, position: np.ndarray, order: Sequence[tuple[int, ...]]
     ) -> tuple[float, dict[tuple[int, ...], float]]:
         """The height that was reached, and how many times over each group's modes were covered."""
         position = self._profile(position[None], 50, self.axes).positions[0]
-        grids, covered, height = [], {}, -math.inf
+        grids, covered, highest = [], {}, -math.inf
         for axis in self.rugged:
             grids.append(resolving_grid(self.objective, axis, position, self._budget, self.rng))
         singles = [(place,) for group in order for place in group]
@@ -113,16 +113,16 @@ class _Scan:
             if turn < len(order):
                 covered[group] = share
             best = self._follow(design, group, grids)
-            if best and best.value > height + 0.5:
-                position, height, idle = best.position, best.value, int(len(group) == 1)
+            if best and best.value > highest + 0.5:
+                position, highest, idle = best.position, best.value, int(len(group) == 1)
             else:
                 idle += 1
             if idle >= len(singles) and turn + 1 >= len(order):
                 break
-        return height, covered
+        return highest, covered
 
     def _design(
-        self, position: np.ndarray, group: tuple[int, ...], grids: list[Grid]
+        self, position: np.ndarray, group: tuple[int, ...], grids: list[ScanGrid]
     ) -> tuple[np.ndarray, float]:
         """A grid for one coordinate, or a random sample of the product of several grids."""
         own = [grids[place] for place in group]
@@ -138,13 +138,15 @@ class _Scan:
         resolved = all(grid.unresolved <= _UNRESOLVED for grid in own)
         return design, resolved * (1.0 if len(own) == 1 else min(count / wanted, 1.0))
 
-    def _follow(self, design: np.ndarray, group: tuple[int, ...], grids: list[Grid]) -> Peak | None:
-        """Profile every node roughly, climb from the best, and give the highest peak of those."""
+    def _follow(
+        self, design: np.ndarray, group: tuple[int, ...], grids: list[ScanGrid]
+    ) -> Mode | None:
+        """Profile every node roughly, climb from the best, and give the highest mode of those."""
         rough = self._profile(design, 8, self.rugged)
-        heights, single = rough.values, len(group) == 1
-        padded = np.r_[-np.inf, heights, -np.inf]
-        summits = (heights > padded[:-2]) & (heights >= padded[2:]) if single else heights > -np.inf
-        ranked = np.flatnonzero(summits)[np.argsort(-heights[summits])]
+        values, single = rough.values, len(group) == 1
+        padded = np.r_[-np.inf, values, -np.inf]
+        summits = (values > padded[:-2]) & (values >= padded[2:]) if single else values > -np.inf
+        ranked = np.flatnonzero(summits)[np.argsort(-values[summits])]
         if not len(ranked):
             return None
         starts = rough.positions[ranked[:_SHORTLIST]]
@@ -152,64 +154,64 @@ class _Scan:
         for axis, grid in zip(self.rugged, grids, strict=True):
             spacing = np.interp(starts[:, axis.coordinate], grid.nodes, np.gradient(grid.nodes))
             scales[:, axis.coordinate] = spacing / 4
-        best, cut = self._settle(starts, scales)
-        if single and best and best.settled and best.value > self.peaks[0].value - 1:
+        best, cut = self._polish_all(starts, scales)
+        if single and best and best.converged and best.value > self.modes[0].value - 1:
             (place,) = group
-            cut = max([cut, *heights[ranked[_SHORTLIST:][:1]], np.median(heights)])
+            cut = max([cut, *values[ranked[_SHORTLIST:][:1]], np.median(values)])
             index, nodes = self.rugged[place].coordinate, grids[place].nodes
             lengths = np.gradient(nodes)
-            for peak in (peak for peak in self.peaks if peak.settled):
-                reach = 3 * np.linalg.norm(peak.factor[index])
-                if peak.value > best.value - _LIGHT:
-                    lengths[np.abs(nodes - peak.position[index]) < reach] = 0
-            # The other coordinates are taken to have the same volume as at the highest peak.
+            for mode in (mode for mode in self.modes if mode.converged):
+                reach = 3 * np.linalg.norm(mode.factor[index])
+                if mode.value > best.value - _LIGHT:
+                    lengths[np.abs(nodes - mode.position[index]) < reach] = 0
+            # The other coordinates are taken to have the same volume as at the highest mode.
             width = np.linalg.norm(best.factor[index]) * math.sqrt(2 * math.pi)
-            mass = special.logsumexp(np.minimum(heights, cut), b=lengths / width)
+            mass = special.logsumexp(np.minimum(values, cut), b=lengths / width)
             self.remainder = max(self.remainder, best.log_mass - best.value + mass)
         return best
 
     def _relatives(self) -> None:
         """Modes that differ from the highest only in other coordinates, as a sign and phase do."""
         target, fixed = self.objective.target, [axis.coordinate for axis in self.rugged]
-        for peak in [peak for peak in self.peaks if peak.value > self.peaks[0].value - 7][:6]:
+        for mode in [mode for mode in self.modes if mode.value > self.modes[0].value - 7][:6]:
             starts = scatter(target, 24, 1, self.rng)
-            starts[:, fixed] = peak.position[fixed]
+            starts[:, fixed] = mode.position[fixed]
             scales = np.ones(target.size)
             scales[fixed] = 0
-            ends = self.objective.climb(starts, 100, scales).positions
-            self._settle(ends, np.tile(self._widths(peak.position), (len(ends), 1)))
+            ends = self.objective.maximize(starts, 100, scales).positions
+            self._polish_all(ends, np.tile(self._widths(mode.position), (len(ends), 1)))
 
-    def _settle(self, starts: np.ndarray, scales: np.ndarray) -> tuple[Peak | None, float]:
-        """Record the peaks above these starts. Gives the highest, and the best height left over."""
+    def _polish_all(self, starts: np.ndarray, scales: np.ndarray) -> tuple[Mode | None, float]:
+        """Record the modes above these starts. Gives the highest, and the best height left over."""
         moving = scales.copy()
         moving[:, self.stepped] = 0
-        ends = self.objective.climb(starts, 60, moving)
-        reached: list[Peak] = []
+        ends = self.objective.maximize(starts, 60, moving)
+        reached: list[Mode] = []
         polished, cut = 0, -math.inf
         for row in np.argsort(-ends.values)[: np.isfinite(ends.values).sum()]:
-            if not (peak := self._known(ends.positions[row], ends.values[row])):
-                light = bool(self.peaks) and ends.values[row] < self.peaks[0].value - _LIGHT
+            if not (mode := self._known(ends.positions[row], ends.values[row])):
+                light = bool(self.modes) and ends.values[row] < self.modes[0].value - _LIGHT
                 if polished >= (_FEWEST_POLISHED if light else _MOST_POLISHED):
                     cut = ends.values[row]
                     break
-                peak, polished = self._peak_above(ends.positions[row], scales[row]), polished + 1
-                if same := self._known(peak.position, peak.value):
-                    peak = same
+                mode, polished = self._mode_from(ends.positions[row], scales[row]), polished + 1
+                if same := self._known(mode.position, mode.value):
+                    mode = same
                 else:
-                    rest = [p for p in self.peaks if not _covers(peak, p.position, p.value)]
-                    self.peaks = sorted([*rest, peak], key=lambda each: -each.value)
-            reached.append(peak)
-        return max(reached, key=lambda peak: peak.value, default=None), cut
+                    rest = [p for p in self.modes if not _covers(mode, p.position, p.value)]
+                    self.modes = sorted([*rest, mode], key=lambda each: -each.value)
+            reached.append(mode)
+        return max(reached, key=lambda mode: mode.value, default=None), cut
 
-    def _known(self, position: np.ndarray, value: float) -> Peak | None:
-        return next((peak for peak in self.peaks if _covers(peak, position, value)), None)
+    def _known(self, position: np.ndarray, value: float) -> Mode | None:
+        return next((mode for mode in self.modes if _covers(mode, position, value)), None)
 
-    def _peak_above(self, start: np.ndarray, scales: np.ndarray) -> Peak:
+    def _mode_from(self, start: np.ndarray, scales: np.ndarray) -> Mode:
         if not self.stepped:
-            peak = polish(self.objective, start, np.diag(scales))
-            if peak.settled:
-                return peak
-            start = peak.position
+            mode = polish(self.objective, start, np.diag(scales))
+            if mode.converged:
+                return mode
+            start = mode.position
         # Steps and kinks have no useful derivatives. A random search finds the top along them, and
         # the fall from it gives their widths.
         rough = np.isin(np.arange(len(start)), [axis.coordinate for axis in self.rugged])
@@ -219,31 +221,29 @@ class _Scan:
             )
             trials = np.vstack([start, start + moves * scales * rough])
             best = trials[[self.objective.evaluate(trials).values.argmax()]]
-            start = self.objective.climb(best, 20, scales * ~rough).positions[0]
+            start = self.objective.maximize(best, 20, scales * ~rough).positions[0]
         factor = np.diag(np.where(rough, self._widths(start, outermost=True), self._widths(start)))
         if rough.all():
-            return Peak(start, self.objective.evaluate(start[None]).values[0], factor, True)
-        peak = polish(self.objective, start, factor[:, ~rough])
-        factor[:, ~rough] = peak.factor
-        return peak._replace(factor=factor)
+            return Mode(start, self.objective.evaluate(start[None]).values[0], factor, True)
+        mode = polish(self.objective, start, factor[:, ~rough])
+        factor[:, ~rough] = mode.factor
+        return mode._replace(factor=factor)
 
-    def _profile(self, positions: np.ndarray, evaluations: int, fixed: list[Axis]) -> Points:
+    def _profile(self, positions: np.ndarray, evaluations: int, fixed: list[ScanAxis]) -> Points:
         scales = self._widths(positions[len(positions) // 2])
         scales[[axis.coordinate for axis in fixed]] = 0
-        return self.objective.climb(positions, evaluations if scales.any() else 1, scales)
+        return self.objective.maximize(positions, evaluations if scales.any() else 1, scales)
 
     def _widths(self, position: np.ndarray, outermost: bool = False) -> np.ndarray:
         """About a standard deviation along each coordinate, from the way to a fall of 2 nats.
 
-        The `outermost` width spans the small steps about a peak, on whichever side they go further.
+        The `outermost` width spans the small steps about a mode, on whichever side they go further.
         """
         steps = _STEPS[:, None] * np.maximum(np.abs(position), 1)
         moves = (steps[:, :, None] * np.eye(len(position))).reshape(-1, len(position))
-        heights = self.objective.evaluate(
-            position + np.vstack([moves, -moves, 0 * position])
-        ).values
+        values = self.objective.evaluate(position + np.vstack([moves, -moves, 0 * position])).values
         with np.errstate(invalid="ignore"):
-            falls = heights[-1] - heights[:-1].reshape(2, *steps.shape)
+            falls = values[-1] - values[:-1].reshape(2, *steps.shape)
         fallen = ~(falls.min(axis=0) < 5) if outermost else ~(falls.mean(axis=0) < 2)
         first = np.where(fallen.any(axis=0), fallen.argmax(axis=0), np.searchsorted(_STEPS, 1))
         return steps[first, np.arange(len(position))] / 3
@@ -253,7 +253,7 @@ class _Scan:
         target, count, trials = self.objective.target, len(self.rugged), 32
         if count == 1:
             return [(0,)]
-        nodes = [x for own in predictors(Dependence(target)).values() for x in own]
+        nodes = [x for own in predictors(FactorGraph(target)).values() for x in own]
         levels = self.rng.uniform(0.1, 0.9, (2, trials, len(self.axes)))
         here, there = (np.array([_held(position, self.axes, x) for x in own]) for own in levels)
 
@@ -272,12 +272,12 @@ class _Scan:
         total, labels = connected_components(coupled, directed=False)
         return [tuple(np.flatnonzero(labels == label)) for label in range(total)]
 
-    def _share_of(self, some: Sequence[Peak]) -> float:
-        return sum(math.exp(peak.log_mass - self._log_mass) for peak in some if peak.settled)
+    def _share_of(self, some: Sequence[Mode]) -> float:
+        return sum(math.exp(mode.log_mass - self._log_mass) for mode in some if mode.converged)
 
     @property
     def _log_mass(self) -> float:
-        return np.logaddexp.reduce([peak.log_mass for peak in self.peaks if peak.settled])
+        return np.logaddexp.reduce([mode.log_mass for mode in self.modes if mode.converged])
 
     @property
     def _diffuse(self) -> bool:
@@ -290,13 +290,13 @@ class _Scan:
         return int(np.clip(affordable, _FEWEST_NODES, _MOST_NODES))
 
 
-def _covers(peak: Peak, position: np.ndarray, value: float) -> bool:
-    """Whether a point is on the top of this peak, and no higher."""
-    near = value < peak.value + 0.1 and peak.settled
-    return near and peak.distances(position[None])[0] < 1.5
+def _covers(mode: Mode, position: np.ndarray, value: float) -> bool:
+    """Whether a point is on the top of this mode, and no higher."""
+    near = value < mode.value + 0.1 and mode.converged
+    return near and mode.distances(position[None])[0] < 1.5
 
 
-def _held(position: np.ndarray, axes: Sequence[Axis], levels: Iterable[float]) -> np.ndarray:
+def _held(position: np.ndarray, axes: Sequence[ScanAxis], levels: Iterable[float]) -> np.ndarray:
     moved = position.copy()
     for axis, level in zip(axes, levels, strict=True):
         moved[axis.coordinate] = axis.quantile(level)

@@ -7,19 +7,17 @@ import numpy as np
 from bayeslearn.optimize.modes import (
     MOST_MODES,
     complete_search,
-    find_peaks,
+    dominant_modes,
+    find_modes,
     incomplete_problems,
     is_spike,
-    weighty,
 )
-from bayeslearn.optimize.newton import MOST_PARAMETERS, NEGLIGIBLE, Peak
+from bayeslearn.optimize.newton import MOST_PARAMETERS, NEGLIGIBLE, Mode
 from bayeslearn.optimize.objective import DENSITY, LIKELIHOOD, Objective
 from bayeslearn.optimize.starts import WIDER_SEARCH, scatter, search_starts, wider_starts
 from bayeslearn.program.components import components
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.threads import Workers
-
-__all__ = ["NEGLIGIBLE", "weighty"]
 
 DIFFUSE = (
     "Part of the posterior is spread thinly over many small modes, as when a signal is weak. "
@@ -27,74 +25,74 @@ DIFFUSE = (
 )
 
 
-def left_out(peaks: Sequence[Peak], negligible: float = NEGLIGIBLE) -> float:
-    """The share that `weighty` drops. An estimate may lack it, so its error must cover it."""
-    return float(weighty(peaks, 0)[1][len(weighty(peaks, negligible)[0]) :].sum())
+def left_out(modes: Sequence[Mode], negligible: float = NEGLIGIBLE) -> float:
+    """The mass that `dominant_modes` drops. An estimate may miss it, so its error covers it."""
+    return float(dominant_modes(modes, 0)[1][len(dominant_modes(modes, negligible)[0]) :].sum())
 
 
-def every_peak(
-    objective: Objective, starts: np.ndarray, known: Sequence[Peak], rng: np.random.Generator
-) -> list[Peak]:
-    """Climb from `starts`. With several peaks, or a rugged density, go on until none is new."""
+def search_modes(
+    objective: Objective, starts: np.ndarray, known: Sequence[Mode], rng: np.random.Generator
+) -> list[Mode]:
+    """Climb from `starts`. With several modes, or a rugged density, go on until none is new."""
     target = objective.target
     if target.size > MOST_PARAMETERS:
         return []
     if is_scanned(known):
         return list(known)
     if target.concave:
-        return find_peaks(objective, starts, known)
+        return find_modes(objective, starts, known)
     # A prior far from the data makes a mode of its own, in which noise explains everything.
-    fitted = objective.of(LIKELIHOOD).climb(starts[:2], evaluations=100)
+    fitted = objective.of(LIKELIHOOD).maximize(starts[:2], evaluations=100)
     starts = np.vstack([starts, fitted.positions, *_in_components(objective, rng)])
-    peaks = complete_search(
+    modes = complete_search(
         objective,
-        find_peaks(objective, starts, known),
+        find_modes(objective, starts, known),
         lambda: np.vstack([wider_starts(target, rng), *_in_components(objective, rng)]),
         rng,
     )
-    if sum(peak.settled for peak in peaks) < 2 and not is_scanned(peaks):
-        return [p._replace(spike=p.settled and is_spike(objective, p)) for p in peaks]
-    return peaks
+    if sum(mode.converged for mode in modes) < 2 and not is_scanned(modes):
+        return [p._replace(spike=p.converged and is_spike(objective, p)) for p in modes]
+    return modes
 
 
-def is_scanned(peaks: Sequence[Peak]) -> bool:
-    return any(peak.search in ("scanned", "diffuse", "unresolved") for peak in peaks)
+def is_scanned(modes: Sequence[Mode]) -> bool:
+    return any(mode.search in ("scanned", "diffuse", "unresolved") for mode in modes)
 
 
 def wider_search(
     target: Target,
     positions: np.ndarray,
-    known: Sequence[Peak],
+    known: Sequence[Mode],
     rng: np.random.Generator,
     workers: Workers,
-) -> list[Peak]:
-    """`every_peak` from more starts than a Markov fit affords. Some are among `positions`."""
+) -> list[Mode]:
+    """`search_modes` from more starts than a Markov fit affords. Some are among `positions`."""
     starts = search_starts(target, positions, WIDER_SEARCH, rng)
-    return every_peak(Objective(target, DENSITY, workers), starts, known, rng)
+    return search_modes(Objective(target, DENSITY, workers), starts, known, rng)
 
 
-def search_problems(peaks: Sequence[Peak]) -> list[str]:
+def search_problems(modes: Sequence[Mode]) -> list[str]:
     """What was found only once stands for what was not found at all (Good 1953).
 
     Chains that move freely between the known modes remove these doubts.
     """
-    modes, shares = weighty(peaks)
-    if incomplete_problems(peaks):
+    dominant, shares = dominant_modes(modes)
+    if incomplete_problems(modes):
         return []  # which says it already
-    if is_scanned(peaks):
-        return [DIFFUSE] * (peaks[0].search == "diffuse" or len(modes) > MOST_MODES)
-    if len(modes) == 1 and modes[0].spike:
+    if is_scanned(modes):
+        return [DIFFUSE] * (modes[0].search == "diffuse" or len(dominant) > MOST_MODES)
+    if len(dominant) == 1 and dominant[0].spike:
         return [
             "The posterior is a narrow spike on a far wider base, and the two cannot be weighed. "
             "If it is a mixture, choose the component by a discrete site."
         ]
-    lucky = sum(share for mode, share in zip(modes, shares, strict=True) if mode.hits < 2)
-    if len(modes) <= MOST_MODES and (
-        sum(peak.settled for peak in peaks) < 2 or lucky <= NEGLIGIBLE
+    lucky = sum(share for mode, share in zip(dominant, shares, strict=True) if mode.hits < 2)
+    if len(dominant) <= MOST_MODES and (
+        sum(mode.converged for mode in modes) < 2 or lucky <= NEGLIGIBLE
     ):
         return []
     return [
-        f"The search found {len(peaks)} modes and was still finding ones that matter, so others "
+        f"The search found {len(modes)} modes and was still finding ones that matter, so others "
         "are probably missing. If they are relabellings, order the site that is relabelled."
     ]
 
@@ -102,6 +100,6 @@ def search_problems(peaks: Sequence[Peak]) -> list[str]:
 def _in_components(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
     """The top of each component, if the density is a mixture."""
     return [
-        Objective(part, DENSITY, objective.workers).climb(scatter(part, 1, 1, rng)).positions
+        Objective(part, DENSITY, objective.workers).maximize(scatter(part, 1, 1, rng)).positions
         for part in components(objective.target, rng)
     ]

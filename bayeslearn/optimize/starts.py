@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import Objective, Points
 from bayeslearn.program.target import Target
 
@@ -38,7 +38,7 @@ def dispersed(objective: Objective, count: int, rng: np.random.Generator) -> Poi
     return finite.take(np.arange(count) % len(finite.values))
 
 
-def around(objective: Objective, modes: Sequence[Peak], rng: np.random.Generator) -> Points:
+def around(objective: Objective, modes: Sequence[Mode], rng: np.random.Generator) -> Points:
     """A point near each mode, as far out as the Laplace approximation still roughly holds."""
     size = objective.target.size
     offsets = np.array([mode.factor @ rng.standard_normal(size) for mode in modes])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayeslearn.conjugate.posterior import IndependentOfNoise, Posterior
+from bayeslearn.conjugate.posterior import IndependentOfNoise, LinearPosterior
 from bayeslearn.errors import ModelError
 from bayeslearn.models.model import Picks
 from bayeslearn.posterior.base import Sites
@@ -45,7 +45,7 @@ def prior_of(model: Any, posterior: Any, picks: Picks) -> tuple[Drawn, str]:
 
 
 def _of_conjugate(
-    posterior: Posterior, draws: Sites, picks: Picks, count: int, rng: np.random.Generator
+    posterior: LinearPosterior, draws: Sites, picks: Picks, count: int, rng: np.random.Generator
 ) -> tuple[Drawn, str]:
     """A prior that is scaled by an improper sigma is drawn at sigma's posterior median."""
     noise, directions = posterior.noise, posterior.directions

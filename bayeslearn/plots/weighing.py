@@ -14,7 +14,7 @@ from bayeslearn.errors import ModelError
 from bayeslearn.models.model import Model
 from bayeslearn.plots import parameters
 from bayeslearn.posterior.base import Posterior
-from bayeslearn.samplers.weights import flattening
+from bayeslearn.samplers.weights import tempering_exponent
 
 if TYPE_CHECKING:
     from bayeslearn.program.target import Target
@@ -77,7 +77,7 @@ def _ridges(positions: np.ndarray, log_weights: np.ndarray, values: np.ndarray) 
     kept = log_weights > -np.inf
     positions, values = positions[kept], np.nan_to_num(values[kept], posinf=0, neginf=0)
     # A few heavy weights would give no direction.
-    weights = special.softmax(flattening(log_weights, _FEWEST) * log_weights[kept])
+    weights = special.softmax(tempering_exponent(log_weights, _FEWEST) * log_weights[kept])
     centre, offsets = weights @ positions, values - weights @ values
     sds = np.sqrt(weights @ offsets**2)
     slopes = (offsets.T * weights) @ (positions - centre) / np.where(sds > 0, sds, 1)[:, None]

@@ -32,7 +32,7 @@ class ClosedForm(Posterior):
         saved: The draws that a file held, of the whole and then of any components.
     """
 
-    components: Sequence[conjugate.Posterior]
+    components: Sequence[conjugate.LinearPosterior]
     degree_prior: np.ndarray | None = None
     shape: tuple[int, int] = (1, 0)
     saved: Sequence[Sites] = ()
@@ -104,7 +104,9 @@ class ClosedForm(Posterior):
         component = self.components[degree]
         return self._with_degree(np.asarray(degree), self._sites(component, *component.mode()))
 
-    def _sites(self, component: conjugate.Posterior, z: np.ndarray, variance: object) -> Sites:
+    def _sites(
+        self, component: conjugate.LinearPosterior, z: np.ndarray, variance: object
+    ) -> Sites:
         """Coefficients are 0 beyond a component's own columns."""
         theta, beta = component.directions.theta(z), component.directions.beta(z)
         higher = [(0, 0)] * (z.ndim - 1) + [(0, self._size - z.shape[-1])]

@@ -10,7 +10,7 @@ from scipy import special
 from bayeslearn.conjugate.integrated import SCORES, FamilyMixture, Integrated, Monotone, Nodes
 from bayeslearn.conjugate.mixtures import StudentMixture
 from bayeslearn.marginals import Marginals, Weighted
-from bayeslearn.program.structure.elements import owners
+from bayeslearn.program.structure.elements import source_elements
 from bayeslearn.program.structure.moments import conditionals, conjugate_sites
 from bayeslearn.samplers.independent import Integral
 
@@ -43,7 +43,7 @@ def _exact_marginals(
     found: dict[str, Marginals] = {}
     for name, moments in normal.items():
         means, variances = (np.moveaxis(x, 0, -1).astype(float) for x in moments)
-        behind, exact = graph.behind(graph.sites[name].value), monotone.get(name)
+        behind, exact = graph.depends_on(graph.sites[name].value), monotone.get(name)
         if behind <= set(graph.target.trace.discrete):
             found[name] = Weighted(moments[0], weights)
             continue
@@ -71,14 +71,16 @@ def _monotone(integral: Integral, position: np.ndarray, names: list[str]) -> dic
     nodes = {}
     for name in names:
         value = graph.sites[name].value
-        source, *others = graph.behind(value) or [""]
+        source, *others = graph.depends_on(value) or [""]
         free = graph.latents[source].free if source in problem.scalars and not others else None
-        if free and value.size <= 1000 and owners([value], free):
+        if free and value.size <= 1000 and source_elements([value], free):
             nodes[name] = value
     if not nodes:
         return {}
     positions = np.tile(position, (len(SCORES), 1))
-    for axis, column in enumerate(np.flatnonzero(np.isin(graph.target.owners, problem.scalars))):
+    for axis, column in enumerate(
+        np.flatnonzero(np.isin(graph.target.site_of_coordinate, problem.scalars))
+    ):
         cdfs = [grid.cdf(axis) for grid in integral.grids]
         points = np.unique(np.hstack([own for own, _ in cdfs]))
         below = sum(

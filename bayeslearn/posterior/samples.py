@@ -16,7 +16,7 @@ from bayeslearn.evidence.estimate import Evidence, salted
 from bayeslearn.evidence.methods import Estimator
 from bayeslearn.marginals import Marginals
 from bayeslearn.optimize.modes import find_maximum
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import LIKELIHOOD, POSTERIOR, Objective
 from bayeslearn.optimize.search import wider_search
 from bayeslearn.optimize.starts import search_starts
@@ -173,22 +173,24 @@ class Samples(Posterior):
         rng = self._evidence_rng(method)
         with Workers() as workers:
             estimator = Estimator(
-                self.target, self._all_peaks, self.chains, se, rng, workers, not self.problems
+                self.target, self._all_modes, self.chains, se, rng, workers, not self.problems
             )
             return estimator.by(method).doubted(*self.problems)
 
     @cached_property
-    def _all_peaks(self) -> list[Peak]:
+    def _all_modes(self) -> list[Mode]:
         """Evidence needs every mode, so it searches from more starts than the fit did."""
         if self.chains.searched:
-            return self.chains.peaks
+            return self.chains.modes
         target, (positions, known, *_) = self.target, self.chains
         with one_blas_thread(), Workers() as workers:
-            peaks = wider_search(target, positions, known, self.rng("modes"), workers)
-        if not self.problems and (missed := mode_problems(peaks, positions, target.owners)):
+            modes = wider_search(target, positions, known, self.rng("modes"), workers)
+        if not self.problems and (
+            missed := mode_problems(modes, positions, target.site_of_coordinate)
+        ):
             message = f"The evidence counts a mode that this fit's draws missed. {missed[0]}"
             warnings.warn(message, FitWarning, stacklevel=2)
-        return peaks
+        return modes
 
     def _evidence_rng(self, method: str) -> np.random.Generator:
         return salted(self.seed, method.encode(), self.chains.positions[:, -1].tobytes())

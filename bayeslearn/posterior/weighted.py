@@ -77,5 +77,5 @@ class WeightedSamples(Samples):
         # More draws would only sharpen a number that is not to be trusted.
         wanted, rng = math.inf if self.problems else se, self._evidence_rng("own")
         own = weight_evidence(self.population, self.sampler, se=wanted, method=self.method, rng=rng)
-        error = math.hypot(own.se, left_out(self._all_peaks))
+        error = math.hypot(own.se, left_out(self._all_modes))
         return [replace(own.doubted(*self.problems), se=error)]

@@ -44,8 +44,8 @@ class StudentT(dist.StudentT):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         df = jnp.minimum(self.df, _AS_INFINITE)
-        height = _log_rising_ratio(df / 2, 0.5) - jnp.log(self.scale) - _LOG_ROOT_2PI
-        return height - (df + 1) / 2 * jnp.log1p(((value - self.loc) / self.scale) ** 2 / df)
+        log_constant = _log_rising_ratio(df / 2, 0.5) - jnp.log(self.scale) - _LOG_ROOT_2PI
+        return log_constant - (df + 1) / 2 * jnp.log1p(((value - self.loc) / self.scale) ** 2 / df)
 
 
 class _NegativeBinomial:

@@ -122,8 +122,8 @@ class _Domains:
 
     def _has_signed_latent(self, node: Node) -> bool:
         """Matrices that are built from scales, and from latents that are matrices, are valid."""
-        behind = (self._latents.get(each) for each in upstream([node], stop=self._latents))
-        return any(x and x.event_dim < 2 and self._ranges.of(x.value)[0] < 0 for x in behind)
+        latents = (self._latents.get(each) for each in upstream([node], stop=self._latents))
+        return any(x and x.event_dim < 2 and self._ranges.of(x.value)[0] < 0 for x in latents)
 
 
 def _may_leave_domain(node: Node, ranges: Ranges) -> bool:

@@ -23,8 +23,8 @@ from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node
 from bayeslearn.program.holding import held
 from bayeslearn.program.simulation import Simulation, later_rows, simulation
-from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import row_labels
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.target import Target
 
 type Columns = Mapping[str, Any]  # the arguments that have a value for each row
@@ -75,7 +75,7 @@ class Predictor:
         if present and all(same_values(value, fitted[name]) for name, value in present.items()):
             with suppress(DataError):
                 return self._completed(runs.on, present, runs)
-        labels = self.target.trace.discrete and row_labels(Dependence(self.target), self.response)
+        labels = self.target.trace.discrete and row_labels(FactorGraph(self.target), self.response)
         if labels and not self.fresh:
             return replace(self, fresh=(labels.name,)).at(new)
         self._require_rows_alike(fitted)

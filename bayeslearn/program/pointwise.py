@@ -47,10 +47,10 @@ class Pointwise:
                 )
             if term.name in self._shares:
                 continue
-            if owners := [name for name in names if self._goes_with(term, self._sites[name])]:
+            if candidates := [name for name in names if self._goes_with(term, self._sites[name])]:
                 raise ModelError(
                     f"Site {term.name!r} {_describe(term)}, and may be part of the likelihood of "
-                    f"{quoted(owners)}, but cannot be split among its observations. {_INSTEAD}"
+                    f"{quoted(candidates)}, but cannot be split among its observations. {_INSTEAD}"
                 )
             if chosen is None and self._reads_data(term):
                 alone = (
@@ -191,9 +191,9 @@ class Pointwise:
         found = {}
         for factor in self.target.trace.having("factor"):
             changed = [other for other in self._variations if self._changes(factor, other)]
-            owners = [(x, t) for x in self._with_data for t in self._grown(x, changed)]
-            if len(owners) == 1 and (share := self._share(factor, *owners[0])):
-                found[factor.name] = owners[0][0].name, share
+            candidates = [(x, t) for x in self._with_data for t in self._grown(x, changed)]
+            if len(candidates) == 1 and (share := self._share(factor, *candidates[0])):
+                found[factor.name] = candidates[0][0].name, share
         return found
 
     def _share(self, factor: Site, site: Site, grown: Trace) -> Node | None:

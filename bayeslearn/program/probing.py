@@ -65,13 +65,13 @@ def unconfined(target: Target, variant: Program, draw: Mapping[str, np.ndarray])
     values = {name: draw[name][None] for name in varied.trace.layout}
     start = varied.unconstrain(values, np.zeros((1, varied.size)))
     bounded = [x.name for x in varied.trace.having("latent") if np.isfinite(x.resolved).all()]
-    walked = np.isin(varied.owners, bounded) & ~varied.discrete
+    walked = np.isin(varied.site_of_coordinate, bounded) & ~varied.discrete
     if not walked.any():
         return []
     points = start + _FAR_AND_FURTHER[..., None, None] * np.eye(varied.size)[walked]
     far, further = varied.log_density(points.reshape(-1, varied.size)).reshape(points.shape[:3])
     level = np.isfinite(further) & (further > far - 1e-6)
-    return list(dict.fromkeys(varied.owners[walked][level.any(axis=0)].tolist()))
+    return list(dict.fromkeys(varied.site_of_coordinate[walked][level.any(axis=0)].tolist()))
 
 
 def undefined_priors(target: Target) -> dict[str, tuple[str, str]]:

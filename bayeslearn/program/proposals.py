@@ -41,7 +41,7 @@ class SiteProposal:
         positions = self._draw.map(rng.integers(2**32, size=(count, 2), dtype=np.uint32))
         alike = (positions == positions[0]).all(axis=0) & ~self._target.discrete
         if count >= _TOO_MANY_FOR_CHANCE and (alike & np.isfinite(positions[0])).any():
-            sites = dict.fromkeys(self._target.owners[alike])
+            sites = dict.fromkeys(self._target.site_of_coordinate[alike])
             raise ModelError(
                 f"Every draw of {quoted(sites)} from its distribution is the same, so its sample() "
                 "does not follow its density. Write a real sample(), or use NUTS."

@@ -86,7 +86,7 @@ def multivariate_normal(value: jax.Array, loc: jax.Array, covariance: jax.Array)
 @jax.custom_jvp
 def _centred_normal(residual: jax.Array, covariance: jax.Array) -> jax.Array:
     root = jnp.linalg.cholesky(covariance)
-    return _normal_height(solve_triangular(root, residual, lower=True), root)
+    return _normal_log_density(solve_triangular(root, residual, lower=True), root)
 
 
 @_centred_normal.defjvp
@@ -98,9 +98,9 @@ def _centred_normal_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax
     whitened = inverse @ residual
     pull = whitened @ inverse
     slope = (jnp.outer(pull, pull) - inverse.T @ inverse) / 2
-    return _normal_height(whitened, root), jnp.sum(slope * change) - pull @ shift
+    return _normal_log_density(whitened, root), jnp.sum(slope * change) - pull @ shift
 
 
-def _normal_height(whitened: jax.Array, root: jax.Array) -> jax.Array:
+def _normal_log_density(whitened: jax.Array, root: jax.Array) -> jax.Array:
     squares = whitened @ whitened + len(root) * np.log(2 * np.pi)
     return -squares / 2 - jnp.sum(jnp.log(jnp.diagonal(root)))

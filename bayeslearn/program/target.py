@@ -113,7 +113,7 @@ class Target:
         return flatten(free, self.trace.layout)
 
     @cached_property
-    def owners(self) -> np.ndarray:
+    def site_of_coordinate(self) -> np.ndarray:
         """The site that each coordinate of a position belongs to."""
         layout = self.trace.layout
         return np.repeat(list(layout), [math.prod(shape) for shape in layout.values()])
@@ -121,12 +121,14 @@ class Target:
     @cached_property
     def discrete(self) -> np.ndarray:
         """Which coordinates hold whole numbers."""
-        return np.isin(self.owners, self.trace.discrete)
+        return np.isin(self.site_of_coordinate, self.trace.discrete)
 
     @cached_property
     def unbounded(self) -> np.ndarray:
         """Which coordinates are their site's own value, untransformed."""
-        return np.isin(self.owners, [s.name for s in self.trace.having("latent") if s.unbounded])
+        return np.isin(
+            self.site_of_coordinate, [s.name for s in self.trace.having("latent") if s.unbounded]
+        )
 
     @cached_property
     def prior_range(self) -> tuple[np.ndarray, np.ndarray]:

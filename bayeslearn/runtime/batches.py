@@ -15,7 +15,7 @@ _WORTH_THREADS = 2e7
 _WORK_PER_VALUE = 8  # of a function's longest array, where only its work is known
 
 
-class Batched:
+class RowMap:
     """`function(owner, *row)` at each row of the inputs. `owner` is a pytree that holds data."""
 
     def __init__(self, function: Callable[..., Any], owner: Any, work: int, device: Device) -> None:

@@ -12,8 +12,8 @@ from bayeslearn.samplers import windows
 from bayeslearn.samplers.metric import Metric
 from bayeslearn.samplers.options import ChEES
 from bayeslearn.samplers.runner import Runner
-from bayeslearn.samplers.trajectories import Records, State, Tuning
-from bayeslearn.samplers.windows import Warm
+from bayeslearn.samplers.trajectories import HamiltonianState, Records, Tuning
+from bayeslearn.samplers.windows import Warmup
 
 _WINDOWS = (6, 8, 10, 14, 20, 28, 40, 55, 80, 110, 150, 200)  # for 64 chains; their sum is the cap
 _USUAL_CHAINS = 64
@@ -25,34 +25,38 @@ _WANTED_CORRELATION = 0.5  # between one kept draw and the next
 _MOST_THIN = 8
 
 
-def warm_up(runner: Runner, state: State, metric: Metric, options: ChEES, nests: int) -> Warm:
-    """Tune on all chains together. Those of each of the `nests` have one start."""
+def warm_up(
+    runner: Runner, state: HamiltonianState, metric: Metric, options: ChEES, superchains: int
+) -> Warmup:
+    """Tune on all chains together. Those of each of the `superchains` have one start."""
     target = options.target_accept or windows.TARGETS[0]
-    warm, length = Warm(state, Tuning(metric, target, 0.0)), _FIRST_LENGTH
+    warm, length = Warmup(state, Tuning(metric, target, 0.0)), _FIRST_LENGTH
     stretch = max(_USUAL_CHAINS // len(state.position), 1)
     usual = [stretch * count for count in _WINDOWS]
     final = 0 if options.warmup is None else options.warmup // 4
     most = options.most_depth
     for number, count in enumerate(windows.lengths(usual, options.warmup, final)):
         warm = _lasting(warm, length, min(windows.EARLY_DEPTH + number, most))
-        warm, growth, settled = _window(runner, warm, count, nests)
+        warm, growth, converged = _window(runner, warm, count, superchains)
         length = growth * 2**warm.tuning.depth * np.exp(np.median(warm.state.log_step))
         if options.warmup is None:
             final = max(count // 2, usual[0])
-            if settled and warm.stable(number) and growth < 1.4:
+            if converged and warm.stable(number) and growth < 1.4:
                 break
     warm = _lasting(warm if options.target_accept else windows.cautious(warm), length, most)
     warm = _lasting(_learn_step(runner, warm, final), length, most) if final > 1 else warm
     return warm._replace(thin=options.thin or warm.thin)
 
 
-def _lasting(warm: Warm, length: float, most: float) -> Warm:
+def _lasting(warm: Warmup, length: float, most: float) -> Warmup:
     """With as many steps as make trajectories of this mean length."""
     depth = np.log2(length / np.exp(np.median(warm.state.log_step)))
     return warm._replace(tuning=warm.tuning._replace(depth=float(min(max(depth, 0.0), most))))
 
 
-def _window(runner: Runner, warm: Warm, count: int, nests: int) -> tuple[Warm, float, bool]:
+def _window(
+    runner: Runner, warm: Warmup, count: int, superchains: int
+) -> tuple[Warmup, float, bool]:
     """A new metric and step, the factor by which to lengthen, and whether the chains agree."""
     gains = 1.5 / (np.arange(count) + 2) ** 0.7
     state, records = windows.run(runner, warm.state, warm.tuning, gains)
@@ -60,17 +64,17 @@ def _window(runner: Runner, warm: Warm, count: int, nests: int) -> tuple[Warm, f
     moving = records.acceptance_rate[:, count // 2 :].mean(axis=1) > 0.3
     state = state._replace(log_step=np.where(moving, np.median(state.log_step), state.log_step))
     records = records.take(np.s_[:, count // 4 :])
-    kept, settled = np.ones(len(moving), bool), count > 4
+    kept, converged = np.ones(len(moving), bool), count > 4
     if _has_stragglers(records.lp):
         state, kept = windows.restart_stuck_chains(state, records, warm.tuning.metric)
-        settled = bool(kept.all()) and records.lp.shape[1] >= windows.FEWEST_TO_JUDGE
+        converged = bool(kept.all()) and records.lp.shape[1] >= windows.FEWEST_TO_JUDGE
     watched = np.dstack([records.positions, records.lp])
-    settled = settled and convergence(watched, nests).r_hat.max() < _FORGOTTEN
-    # A nest's chains span more of a slow direction together than each does alone.
-    together = records.nested(nests) if kept.all() else records.take(kept)
+    converged = converged and convergence(watched, superchains).r_hat.max() < _FORGOTTEN
+    # A superchain's chains span more of a slow direction together than each does alone.
+    together = records.by_superchain(superchains) if kept.all() else records.take(kept)
     growth = _growth(records.take(kept), _whitened(together, warm.tuning.metric))
     warm = windows.refined(warm._replace(state=state), together, restarts=int(np.sum(~kept)))
-    return warm, growth, bool(settled)
+    return warm, growth, bool(converged)
 
 
 def _has_stragglers(log_density: np.ndarray) -> bool:
@@ -107,7 +111,7 @@ def _growth(records: Records, whitened: np.ndarray) -> float:
     return float(np.exp(np.clip((elasticity - 0.5) / 2, -0.7, 0.7)))
 
 
-def _learn_step(runner: Runner, warm: Warm, count: int) -> Warm:
+def _learn_step(runner: Runner, warm: Warmup, count: int) -> Warmup:
     """One step size for all chains, and the thinning."""
     log_step = np.full(len(warm.state.log_step), np.median(warm.state.log_step))
     state = warm.state._replace(log_step=log_step)

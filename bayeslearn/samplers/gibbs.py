@@ -16,10 +16,10 @@ from bayeslearn.runtime.devices import place
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers.gibbs_plan import Step
-from bayeslearn.samplers.gibbs_updates import Slice, State, Update
+from bayeslearn.samplers.gibbs_updates import GibbsState, Slice, Update
 from bayeslearn.samplers.options import Gibbs
 from bayeslearn.samplers.runner import Runner
-from bayeslearn.samplers.runs import Run
+from bayeslearn.samplers.runs import KernelRun
 from bayeslearn.samplers.splitmix import key_from
 
 _WARMUP = 200
@@ -48,12 +48,12 @@ class GibbsKernel:
         return rng.random((count, 1))
 
     def step(
-        self, data: Data, tuning: Any, state: State, noise: jax.Array, gain: jax.Array
-    ) -> tuple[State, jax.Array, jax.Array]:
+        self, data: Data, tuning: Any, state: GibbsState, noise: jax.Array, gain: jax.Array
+    ) -> tuple[GibbsState, jax.Array, jax.Array]:
         leaves, thin = tuning
         updates, key = jax.tree.unflatten(self.updates, leaves), key_from(noise[0])
 
-        def sweep(count: jax.Array, state: State) -> State:
+        def sweep(count: jax.Array, state: GibbsState) -> GibbsState:
             own = jax.random.fold_in(key, count)
             if self.scan == "systematic":
                 return _in_order(updates, state, own, gain)
@@ -64,8 +64,10 @@ class GibbsKernel:
         return state, jnp.append(position, sum(self.code(data, position))), thin
 
 
-def _in_order(updates: list[Update], state: State, key: jax.Array, gain: jax.Array) -> State:
-    def each_unit(update: Update, key: jax.Array, state: State) -> State:
+def _in_order(
+    updates: list[Update], state: GibbsState, key: jax.Array, gain: jax.Array
+) -> GibbsState:
+    def each_unit(update: Update, key: jax.Array, state: GibbsState) -> GibbsState:
         if update.units == 1:
             return update.apply(state, 0, key, gain)
         return jax.lax.fori_loop(
@@ -81,8 +83,8 @@ def _in_order(updates: list[Update], state: State, key: jax.Array, gain: jax.Arr
 
 
 def _in_any_order(
-    updates: list[Update], scan: str, state: State, key: jax.Array, gain: jax.Array
-) -> State:
+    updates: list[Update], scan: str, state: GibbsState, key: jax.Array, gain: jax.Array
+) -> GibbsState:
     units = np.array([(at, unit) for at, x in enumerate(updates) for unit in range(x.units)])
     key, own = jax.random.split(key)
     match scan:
@@ -93,7 +95,7 @@ def _in_any_order(
         case _:
             order = jnp.asarray(np.r_[: len(units), len(units) - 2 : -1 : -1])
 
-    def visit(state: State, turn: tuple) -> tuple[State, None]:
+    def visit(state: GibbsState, turn: tuple) -> tuple[GibbsState, None]:
         (which, unit), own = turn
         return jax.lax.switch(which, [x.apply for x in updates], state, unit, own, gain), None
 
@@ -110,7 +112,7 @@ def sample(
     rng: np.random.Generator,
     workers: Workers,
     progress: Progress,
-) -> Run:
+) -> KernelRun:
     """Warm up from `positions` and draw. Warm-up learns the slices' widths, and the thinning."""
     run, work = _unstarted(target, steps, positions, options), sum(step.work for step in steps)
     runner = Runner(run.kernel, target.density, rng.spawn(len(positions)), workers, progress, work)
@@ -133,17 +135,24 @@ def sample(
     return run.advanced(runner, np.zeros(draws))
 
 
-def _thinned(run: Run, thin: int) -> Run:
+def _thinned(run: KernelRun, thin: int) -> KernelRun:
     return replace(run, tuning=(run.tuning[0], np.int64(thin)), thin=thin)
 
 
-def _unstarted(target: Target, steps: list[Step], positions: np.ndarray, options: Gibbs) -> Run:
+def _unstarted(
+    target: Target, steps: list[Step], positions: np.ndarray, options: Gibbs
+) -> KernelRun:
     layout, chains = target.trace.layout, len(positions)
-    free = {n: positions[:, target.owners == n].reshape(chains, *x) for n, x in layout.items()}
+    free = {
+        n: positions[:, target.site_of_coordinate == n].reshape(chains, *x)
+        for n, x in layout.items()
+    }
     updates = [step.update for step in steps]
     inner = (getattr(update, "update", update) for update in updates)
     widths = {x.name: np.full_like(free[x.name], 4.0) for x in inner if isinstance(x, Slice)}
     leaves, structure = jax.tree.flatten(updates)
     kernel = GibbsKernel(target.density.code, tuple(layout.items()), structure, options.scan)
-    run = Run(target, kernel, State(free, widths), (place(leaves, target.device),), thin=1)
+    run = KernelRun(
+        target, kernel, GibbsState(free, widths), (place(leaves, target.device),), thin=1
+    )
     return _thinned(run, options.thin or 1)

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted, suggestion
-from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.conjugate_sites import conjugate_site
 from bayeslearn.program.structure.discrete import labels_of, levels
 from bayeslearn.program.structure.elements import separate
-from bayeslearn.program.structure.families import conjugate_site
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.structure.gaussian import GaussianBlock, find_blocks, gaussian_block, roles
-from bayeslearn.program.structure.own import Mismatch, own_conditional
-from bayeslearn.runtime.batches import Batched
+from bayeslearn.program.structure.user_conditional import Mismatch, own_conditional
+from bayeslearn.runtime.batches import RowMap
 from bayeslearn.samplers.gibbs_updates import (
     Draw,
     Enumerate,
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 
 def plan(
-    graph: Dependence,
+    graph: FactorGraph,
     own: Mapping[str, Callable[[Any], Any]],
     systematic: bool,
     general: Collection[str] = (),
@@ -84,7 +84,7 @@ def _then_draw(step: Step, block: GaussianBlock) -> Step:
 
 
 def _block_to_collapse(
-    graph: Dependence, name: str, blocks: list[GaussianBlock]
+    graph: FactorGraph, name: str, blocks: list[GaussianBlock]
 ) -> GaussianBlock | None:
     """A group's scale, or a polynomial's degree, barely moves while its coefficients stay put.
 
@@ -93,9 +93,11 @@ def _block_to_collapse(
     site, entered = graph.latents[name], graph.entered_by(name)
     evaluations = site.value.size * len(levels(site) or range(_SLICE_EVALUATIONS))
     for block in blocks:
-        shared = [each for each in entered if not graph.behind(each.total).isdisjoint(block.names)]
+        shared = [
+            each for each in entered if not graph.depends_on(each.total).isdisjoint(block.names)
+        ]
         tied = any(
-            site.discrete or each.role == "latent" or name in graph.behind(*own.linear)
+            site.discrete or each.role == "latent" or name in graph.depends_on(*own.linear)
             for each in shared
             if (own := roles(each))
         )
@@ -105,7 +107,7 @@ def _block_to_collapse(
     return None
 
 
-def _general(graph: Dependence, name: str) -> Step:
+def _general(graph: FactorGraph, name: str) -> Step:
     site = graph.latents[name]
     if site.value.size > 1:
         if labels := labels_of(graph, name):
@@ -119,7 +121,7 @@ def _general(graph: Dependence, name: str) -> Step:
     return _by_element(graph, name, total, total.terms.work)
 
 
-def _by_element(graph: Dependence, name: str, density: Any, work: int) -> Step:
+def _by_element(graph: FactorGraph, name: str, density: Any, work: int) -> Step:
     site = graph.latents[name]
     units, own = int(np.prod(graph.target.trace.layout[name])), levels(site)
     if own and len(own) <= _MOST_LEVELS:
@@ -129,7 +131,7 @@ def _by_element(graph: Dependence, name: str, density: Any, work: int) -> Step:
     return Step(Slice(density, name, units, site.discrete), (name,), "slice", work)
 
 
-def unconfirmed(graph: Dependence, steps: list[Step], positions: np.ndarray) -> list[str]:
+def unconfirmed(graph: FactorGraph, steps: list[Step], positions: np.ndarray) -> list[str]:
     """The sites whose closed form is not the conditional of the program's own density."""
     draws = {x.sites: x.update.conditional for x in steps if isinstance(x.update, Draw)}
     checked = {sites: each for sites, each in draws.items() if not getattr(each, "logits", None)}
@@ -138,7 +140,7 @@ def unconfirmed(graph: Dependence, steps: list[Step], positions: np.ndarray) -> 
     mismatch = Mismatch.of(graph.target, list(checked.values()))
     rows = np.resize(positions, (8, positions.shape[1]))
     # The work is overstated, so that the batch is no larger than these rows.
-    gaps = Batched(_mismatch, mismatch, 2**18, graph.target.device)(rows, np.linspace(0.1, 0.9, 8))
+    gaps = RowMap(_mismatch, mismatch, 2**18, graph.target.device)(rows, np.linspace(0.1, 0.9, 8))
     wrong = ~(gaps < 1e-6).any(axis=0)
     return [name for sites, own in zip(checked, wrong, strict=True) if own for name in sites]
 

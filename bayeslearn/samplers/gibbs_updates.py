@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from bayeslearn.program.structure.dependence import STATIC, Free, Total, pytree
 from bayeslearn.program.structure.discrete import defined
+from bayeslearn.program.structure.factor_graph import STATIC, Free, Total, pytree
 from bayeslearn.program.structure.gaussian import GaussianBlock
 
 _WIDTH_IN_JUMPS = 12.0  # wide enough for nearly independent draws, at about four evaluations
@@ -19,7 +19,7 @@ _LEAST_WHOLE_WIDTH = 4.0
 _MOST_SHRINKS = 200
 
 
-class State(NamedTuple):
+class GibbsState(NamedTuple):
     free: Free
     widths: Free  # of the slice sampler's first interval, for the sites that it updates
 
@@ -31,7 +31,7 @@ class Draw:
     conditional: Any
     units = 1
 
-    def apply(self, state: State, unit: Any, key: jax.Array, gain: jax.Array) -> State:
+    def apply(self, state: GibbsState, unit: Any, key: jax.Array, gain: jax.Array) -> GibbsState:
         return state._replace(free=state.free | self.conditional.draw(state.free, key)[0])
 
 
@@ -43,8 +43,8 @@ class WithoutBlock:
     block: GaussianBlock
 
     def __call__(self, free: Free) -> jax.Array:
-        centre, height = self.block.centre(free)
-        return self.total(free | centre) - height
+        centre, log_density = self.block.centre(free)
+        return self.total(free | centre) - log_density
 
 
 @pytree
@@ -56,7 +56,7 @@ class Enumerate:
     name: str = field(metadata=STATIC)
     units: int = field(metadata=STATIC)
 
-    def apply(self, state: State, unit: Any, key: jax.Array, gain: jax.Array) -> State:
+    def apply(self, state: GibbsState, unit: Any, key: jax.Array, gain: jax.Array) -> GibbsState:
         def at(level: jax.Array) -> Free:
             return state.free | {self.name: _with(state.free[self.name], unit, level)}
 
@@ -77,7 +77,7 @@ class Slice:
     units: int = field(metadata=STATIC)
     whole: bool = field(metadata=STATIC)
 
-    def apply(self, state: State, unit: Any, key: jax.Array, gain: jax.Array) -> State:
+    def apply(self, state: GibbsState, unit: Any, key: jax.Array, gain: jax.Array) -> GibbsState:
         values, widths = state.free[self.name], state.widths[self.name]
         old, width = (x.reshape(self.units, -1)[unit] for x in (values, widths))
 
@@ -90,7 +90,9 @@ class Slice:
         new = _shrink(lambda point: defined(self.density(at(point))), start, width, key)
         width += gain * (_WIDTH_IN_JUMPS * jnp.abs(new - start) - width)
         width = jnp.maximum(width, _LEAST_WHOLE_WIDTH) if self.whole else width
-        return State(at(new), state.widths | {self.name: _with(widths, unit, width, self.units)})
+        return GibbsState(
+            at(new), state.widths | {self.name: _with(widths, unit, width, self.units)}
+        )
 
 
 def _shrink(density: Any, start: jax.Array, width: jax.Array, key: jax.Array) -> jax.Array:
@@ -136,7 +138,7 @@ class ThenDraw:
     def units(self) -> int:
         return self.update.units
 
-    def apply(self, state: State, unit: Any, key: jax.Array, gain: jax.Array) -> State:
+    def apply(self, state: GibbsState, unit: Any, key: jax.Array, gain: jax.Array) -> GibbsState:
         first, second = jax.random.split(key)
         return self.block.apply(self.update.apply(state, unit, first, gain), 0, second, gain)
 

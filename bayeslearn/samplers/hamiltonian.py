@@ -1,7 +1,7 @@
 """NUTS or ChEES from start to kept draws, and onward from there whenever more are needed.
 
-Under ChEES each of the user's chains is a *nest* of subchains with one start (the superchain of
-Margossian et al. 2024), whose draws lie end to end. Under NUTS a nest holds one chain.
+Under ChEES each of the user's chains is a superchain (Margossian et al. 2024): several subchains
+with one start, whose draws are joined end to end. Under NUTS a superchain holds one chain.
 """
 
 from concurrent.futures import Future
@@ -18,12 +18,18 @@ from bayeslearn.samplers import chees, nuts
 from bayeslearn.samplers.metric import Metric, diagonal
 from bayeslearn.samplers.options import NUTS, ChEES
 from bayeslearn.samplers.runner import Runner
-from bayeslearn.samplers.trajectories import JitteredKernel, NUTSKernel, Records, State, Tuning
+from bayeslearn.samplers.trajectories import (
+    HamiltonianState,
+    JitteredKernel,
+    NUTSKernel,
+    Records,
+    Tuning,
+)
 from bayeslearn.samplers.windows import TARGETS
 
 _RETRY_SHRINK = 0.5
 _INCURABLE = 0.005  # a share of divergences that outlasts the halving of a careful step
-_SCOUT_DEPTH = 4
+_PILOT_DEPTH = 4
 _VALUES_PER_STRETCH = 2**22
 _ABREAST = 16  # on a CPU: enough for a matrix product, and few enough to leave each core a lane
 
@@ -39,11 +45,11 @@ class Start(NamedTuple):
     @property
     def factor(self) -> np.ndarray:
         """The metric as a square root of the covariance."""
-        return self.metric.colour(np.eye(self.positions.shape[1])).T
+        return self.metric.unwhiten(np.eye(self.positions.shape[1])).T
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class HamiltonianRun:
     """Kept draws, and the frozen sampler at the end of them.
 
     Attributes:
@@ -55,16 +61,16 @@ class Run:
     options: NUTS | ChEES
     subchains: Records
     shape: tuple[int, int]
-    state: State
+    state: HamiltonianState
     tuning: Tuning
     thin: int
     notes: tuple[str, ...] = ()
 
     @cached_property
     def records(self) -> Records:
-        return self.subchains.nested(self.shape[0]).take(np.s_[:, : self.shape[1]])
+        return self.subchains.by_superchain(self.shape[0]).take(np.s_[:, : self.shape[1]])
 
-    def onward(self, draws: int, rng: np.random.Generator, workers: Workers) -> "Run":
+    def onward(self, draws: int, rng: np.random.Generator, workers: Workers) -> "HamiltonianRun":
         """The next `draws` of each chain."""
         chains, count = self.shape[0], len(self.state.position)
         runner = _runner(self.target, self.options, rng.spawn(count), workers, Progress(False))
@@ -72,14 +78,14 @@ class Run:
         state, records = _draw(runner, self.state, self.tuning, each, self.thin)
         return replace(self, subchains=records, shape=(chains, draws), state=state, notes=())
 
-    def scout(
+    def pilot_chains(
         self, start: Start, length: int, rng: np.random.Generator, workers: Workers
     ) -> Records:
         """Short chains from other points, each of which finds a step size of its own."""
         rngs, options = rng.spawn(len(start.positions)), self.options
         runner = _runner(self.target, options, rngs, workers, Progress(shown=False))
         gains = 2.5 / np.sqrt(np.arange(length) + 2)
-        tuning = Tuning(start.metric, 0.7, min(_SCOUT_DEPTH, options.most_depth))
+        tuning = Tuning(start.metric, 0.7, min(_PILOT_DEPTH, options.most_depth))
         return Records.read(runner.advance(_first_state(start), tuning, gains)[1])
 
     @property
@@ -102,16 +108,16 @@ def sample(
     rng: np.random.Generator,
     workers: Workers,
     progress: Progress,
-) -> Run:
+) -> HamiltonianRun:
     """Warm up and draw. If trajectories diverge, discard the draws and try a smaller step, once."""
-    chains, nested = len(start.positions), options.subchains_for(draws)
-    runner = _runner(target, options, rng.spawn(chains * nested), workers, progress)
-    state, each = _first_state(start, nested), -(-draws // nested)
+    chains, subchains = len(start.positions), options.subchains_for(draws)
+    runner = _runner(target, options, rng.spawn(chains * subchains), workers, progress)
+    state, each = _first_state(start, subchains), -(-draws // subchains)
     if isinstance(options, NUTS):
         warm = nuts.warm_up(runner, state, start.metric, options)
     else:
         warm = chees.warm_up(runner, state, start.metric, options, chains)
-    notes, tuning, transitions = [], warm.tuning, chains * nested * each * warm.thin
+    notes, tuning, transitions = [], warm.tuning, chains * subchains * each * warm.thin
     if warm.restarts:
         notes.append(f"Warm-up restarted a chain {warm.restarts} times, from a region of no mass.")
     progress.begin("sampling", transitions - chains * draws)
@@ -127,7 +133,9 @@ def sample(
         if isinstance(options, ChEES):  # which has no U-turn to tell it to take more of them
             tuning = tuning._replace(depth=min(tuning.depth + 1, options.most_depth))
         state, records = _draw(runner, state, tuning, each, warm.thin)
-    return Run(target, options, records, (chains, draws), state, tuning, warm.thin, tuple(notes))
+    return HamiltonianRun(
+        target, options, records, (chains, draws), state, tuning, warm.thin, tuple(notes)
+    )
 
 
 def precompile(
@@ -143,8 +151,8 @@ def precompile(
 
 
 def _draw(
-    runner: Runner, state: State, tuning: Tuning, draws: int, thin: int
-) -> tuple[State, Records]:
+    runner: Runner, state: HamiltonianState, tuning: Tuning, draws: int, thin: int
+) -> tuple[HamiltonianState, Records]:
     """Kept draws, in stretches, so that the transitions between them need little memory."""
     stretch = max(_VALUES_PER_STRETCH // (thin * state.position.size), 1)
     parts = []
@@ -169,9 +177,9 @@ def _runner(
     return Runner(jittered, density, rngs, workers, progress, abreast=_ABREAST)
 
 
-def _first_state(start: Start, nested: int = 1) -> State:
+def _first_state(start: Start, subchains: int = 1) -> HamiltonianState:
     chains, size = start.positions.shape
     gradients = start.metric.whiten_gradient(start.gradients)
     # The best step for a standard normal falls with the fourth root of the dimension.
     state = start.positions, start.log_density, gradients, np.full(chains, -np.log(size) / 4)
-    return State(*(np.repeat(field, nested, axis=0) for field in state))
+    return HamiltonianState(*(np.repeat(field, subchains, axis=0) for field in state))

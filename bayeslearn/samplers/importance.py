@@ -7,8 +7,8 @@ from scipy import special
 
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
-from bayeslearn.samplers.student import Proposal, Students
-from bayeslearn.samplers.weights import Population, effective_size, flattening
+from bayeslearn.samplers.student import Proposal, StudentProposal
+from bayeslearn.samplers.weights import Population, effective_size, tempering_exponent
 
 _MOST_ROUNDS = 8
 _GOOD_ENOUGH = 0.65  # effective share of the draws
@@ -70,19 +70,19 @@ def tune(target: Target, proposal: Proposal, rng: np.random.Generator) -> Import
         log_weights = pilot.log_weights[:, 0]
         efficiency = effective_size(log_weights) / count
         tried.append(ImportanceSampler(target, proposal, efficiency))
-        if not isinstance(proposal, Students) or not 0 < efficiency < _GOOD_ENOUGH:
+        if not isinstance(proposal, StudentProposal) or not 0 < efficiency < _GOOD_ENOUGH:
             break
         # Moments from a few heavy weights would collapse the proposal onto those draws.
-        power = flattening(log_weights, 10 * target.size + 100)
+        power = tempering_exponent(log_weights, 10 * target.size + 100)
         proposal = proposal.refitted(pilot.positions[:, 0], special.softmax(power * log_weights))
-        if isinstance(first, Students) and _lost_a_mode(first, proposal):
+        if isinstance(first, StudentProposal) and _lost_a_mode(first, proposal):
             break
     # A narrow proposal can look efficient until it meets the tail, so a later one wins near-ties.
     best = max(sampler.efficiency for sampler in tried)
     return next(sampler for sampler in reversed(tried) if sampler.efficiency >= best / 2)
 
 
-def _lost_a_mode(first: Students, now: Students) -> bool:
+def _lost_a_mode(first: StudentProposal, now: StudentProposal) -> bool:
     """A narrow mode's component can swell over a neighbour's tail, and then look efficient."""
     growth = np.linalg.slogdet(now.factors)[1] - np.linalg.slogdet(first.factors)[1]
     return len(growth) > 1 and growth.max() > first.centres.shape[1] * np.log(_MOST_WIDENING)

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from scipy import special
 
-from bayeslearn.conjugate.quadrature import Grid, Unresolved, integrate
+from bayeslearn.conjugate.quadrature import QuadratureGrid, Unresolved, integrate
 from bayeslearn.errors import quoted
 from bayeslearn.program.structure.gaussian import GaussianBlock, gaussian_block
 from bayeslearn.program.structure.integrable import Collapsed, Integrable, NotExact
-from bayeslearn.runtime.batches import Batched
+from bayeslearn.runtime.batches import RowMap
 from bayeslearn.samplers.splitmix import key_from
 
 
@@ -29,7 +29,7 @@ class Integral:
     problem: Integrable
     cases: np.ndarray
     log_masses: np.ndarray
-    grids: list[Grid]
+    grids: list[QuadratureGrid]
 
     @property
     def log_evidence(self) -> float:
@@ -59,12 +59,12 @@ class Integral:
             for case in np.unique(chosen):
                 scalars[chosen == case] = self.grids[case].draw(int(np.sum(chosen == case)), rng)
             points = np.hstack([scalars, points])
-        positions, heights = batched(_draw, self.problem)(points, rng.random(count))
-        return positions, np.column_stack([points, heights])
+        positions, log_densities = batched(_draw, self.problem)(points, rng.random(count))
+        return positions, np.column_stack([points, log_densities])
 
 
-def batched(function: Any, problem: Integrable) -> Batched:
-    return Batched(function, problem.collapsed, problem.work, problem.graph.target.device)
+def batched(function: Any, problem: Integrable) -> RowMap:
+    return RowMap(function, problem.collapsed, problem.work, problem.graph.target.device)
 
 
 def _draw(collapsed: Collapsed, point: jax.Array, uniform: jax.Array) -> Any:
@@ -89,8 +89,8 @@ def solve(problem: Integrable, count: int, rng: np.random.Generator) -> tuple[In
     return integral, positions
 
 
-def _integral(problem: Integrable, log_density: Batched) -> Integral:
-    grids: list[Grid | None] = []
+def _integral(problem: Integrable, log_density: RowMap) -> Integral:
+    grids: list[QuadratureGrid | None] = []
     if problem.scalars:
         marks = _landmarks(problem)
         try:
@@ -117,7 +117,7 @@ def _integral(problem: Integrable, log_density: Batched) -> Integral:
 def _landmarks(problem: Integrable) -> list[np.ndarray]:
     """Where a scalar may be, beyond the scan's reach: in its prior's range, or as the data say."""
     target = problem.graph.target
-    chosen = np.isin(target.owners, problem.scalars)
+    chosen = np.isin(target.site_of_coordinate, problem.scalars)
     centres, spreads = (each[chosen] for each in target.prior_range)
     marks = centres[:, None] + spreads[:, None] * np.linspace(-3, 3, 7)
     if problem.locations:
@@ -133,15 +133,17 @@ def _least_squares(problem: Integrable) -> np.ndarray:
     assert problem.block is not None
     graph, names = problem.graph, (*problem.block.names, *problem.locations)
     block, scales = gaussian_block(graph, names, problem.locations), np.linspace(-20, 20, 5)
-    points = np.outer(scales, np.ones(np.isin(graph.target.owners, problem.scalars).sum()))
+    points = np.outer(
+        scales, np.ones(np.isin(graph.target.site_of_coordinate, problem.scalars).sum())
+    )
     points = np.vstack([_with_case(points, case) for case in problem.cases])
     if block is None:
         raise NotExact(f"site {quoted(names)} has too many coefficients")
-    found = Batched(_fitted, (problem.collapsed, block), block.work, graph.target.device)(points)
+    found = RowMap(_fitted, (problem.collapsed, block), block.work, graph.target.device)(points)
     values = {name: found[name] for name in problem.locations}
     return graph.target.unconstrain(values, np.zeros((len(points), graph.target.size)))
 
 
-def _fitted(owners: tuple[Collapsed, GaussianBlock], point: jax.Array) -> Any:
-    collapsed, block = owners
+def _fitted(parts: tuple[Collapsed, GaussianBlock], point: jax.Array) -> Any:
+    collapsed, block = parts
     return block.centre(collapsed.given(point))[0]

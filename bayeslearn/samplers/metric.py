@@ -18,7 +18,7 @@ _RANK = 6
 class Dense(NamedTuple):
     factor: Any
 
-    def colour(self, whitened: Any) -> Any:
+    def unwhiten(self, whitened: Any) -> Any:
         return whitened @ self.factor.T
 
     def whiten(self, displacement: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ class Dense(NamedTuple):
     def whiten_gradient(self, gradient: Any) -> Any:
         return gradient @ self.factor
 
-    def colour_gradient(self, whitened: np.ndarray) -> np.ndarray:
+    def unwhiten_gradient(self, whitened: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.factor.T, whitened.T).T
 
     def refined(self, draws: np.ndarray, gradients: np.ndarray) -> "Dense":
@@ -50,7 +50,7 @@ class LowRank(NamedTuple):
     def _stretched(self, vectors: Any, by: Any) -> Any:
         return vectors + ((vectors @ self.axes.T) * (by - 1)) @ self.axes
 
-    def colour(self, whitened: Any) -> Any:
+    def unwhiten(self, whitened: Any) -> Any:
         return self._stretched(whitened, self.stretch) * self.scales
 
     def whiten(self, displacement: np.ndarray) -> np.ndarray:
@@ -59,11 +59,11 @@ class LowRank(NamedTuple):
     def whiten_gradient(self, gradient: Any) -> Any:
         return self._stretched(gradient * self.scales, self.stretch)
 
-    def colour_gradient(self, whitened: np.ndarray) -> np.ndarray:
+    def unwhiten_gradient(self, whitened: np.ndarray) -> np.ndarray:
         return self._stretched(whitened, 1 / self.stretch) / self.scales
 
     def refined(self, draws: np.ndarray, gradients: np.ndarray) -> "LowRank":
-        gradients = self.colour_gradient(gradients)
+        gradients = self.unwhiten_gradient(gradients)
         scales = self.scales * fisher_scales(draws / self.scales, gradients * self.scales)
         axes, stretch = _principal_axes(draws / scales, gradients * scales, _RANK)
         return LowRank(scales, axes.T, stretch)

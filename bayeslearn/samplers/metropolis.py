@@ -8,10 +8,10 @@ from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
-from bayeslearn.samplers.metropolis_kernel import MetropolisKernel, Move, State, Walk
+from bayeslearn.samplers.metropolis_kernel import MetropolisKernel, MetropolisState, Move, Walk
 from bayeslearn.samplers.options import Metropolis
 from bayeslearn.samplers.runner import Runner
-from bayeslearn.samplers.runs import Run
+from bayeslearn.samplers.runs import KernelRun
 
 _WARMUP = 300
 _WINDOW_ENDS = np.array([0, 0.1, 0.25, 0.45, 0.8, 1])  # the last window tunes the scale alone
@@ -28,7 +28,7 @@ def sample(
     rng: np.random.Generator,
     workers: Workers,
     progress: Progress,
-) -> Run:
+) -> KernelRun:
     """Warm up from `positions` and draw. Only a random walk without a `scale` adapts."""
     chains, size = positions.shape
     # A tuned random walk needs about 3 steps a dimension for each independent draw.
@@ -41,7 +41,9 @@ def sample(
     unknown = np.full(chains, -np.inf)
     known = target.log_density(positions)
     log_scale = np.full(chains, np.log(2.38 / np.sqrt(size)) if adapts else 0.0)
-    state = State(positions, known, known if isinstance(move, Walk) else unknown, log_scale)
+    state = MetropolisState(
+        positions, known, known if isinstance(move, Walk) else unknown, log_scale
+    )
     warmup = _WARMUP if options.warmup is None else options.warmup
     progress.begin("warm-up", chains * warmup)
     lengths = np.diff((_WINDOW_ENDS * warmup).astype(int))
@@ -52,7 +54,7 @@ def sample(
             tuning = _reshaped(tuning, rows[:, length // 4 :, :size])
     state = state._replace(log_scale=np.full(chains, np.median(state.log_scale)))
     progress.begin("sampling")
-    return Run(target, kernel, state, tuning, kernel.thin).advanced(runner, np.zeros(draws))
+    return KernelRun(target, kernel, state, tuning, kernel.thin).advanced(runner, np.zeros(draws))
 
 
 def _reshaped(factor: np.ndarray, positions: np.ndarray) -> np.ndarray:

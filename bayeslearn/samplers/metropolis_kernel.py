@@ -12,7 +12,7 @@ from bayeslearn.program.target import Terms
 from bayeslearn.samplers.student import Proposal
 
 
-class State(NamedTuple):
+class MetropolisState(NamedTuple):
     """A candidate is accepted by how its `score` compares with this one."""
 
     position: Any
@@ -30,7 +30,7 @@ class Walk:
     def noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.standard_normal((count, self.width))
 
-    def propose(self, factor: Any, state: State, noise: jax.Array) -> tuple[Any, Any]:
+    def propose(self, factor: Any, state: MetropolisState, noise: jax.Array) -> tuple[Any, Any]:
         return state.position + jnp.exp(state.log_scale) * (factor @ noise), 0.0
 
     def score(self, terms: Terms, noise: jax.Array) -> Any:
@@ -48,7 +48,7 @@ class Jump:
         candidates = self.proposal.draw(count, rng)
         return np.column_stack([candidates, self.proposal.log_density(candidates)])
 
-    def propose(self, tuning: None, state: State, noise: jax.Array) -> tuple[Any, Any]:
+    def propose(self, tuning: None, state: MetropolisState, noise: jax.Array) -> tuple[Any, Any]:
         return noise[:-1], 0.0
 
     def score(self, terms: Terms, noise: jax.Array) -> Any:
@@ -56,7 +56,7 @@ class Jump:
 
 
 @dataclass(frozen=True)
-class Conditional:
+class ConditionalMove:
     """A user's proposal given the present values. Its tuning is the data of its `code`."""
 
     code: Code
@@ -65,7 +65,7 @@ class Conditional:
     def noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.integers(2**32, size=(count, 2)).astype(float)
 
-    def propose(self, data: Data, state: State, noise: jax.Array) -> tuple[Any, Any]:
+    def propose(self, data: Data, state: MetropolisState, noise: jax.Array) -> tuple[Any, Any]:
         return self.code(data, noise.astype(jnp.uint32), state.position)
 
     def score(self, terms: Terms, noise: jax.Array) -> Any:
@@ -73,7 +73,7 @@ class Conditional:
         return terms.log_prior + terms.log_likelihood
 
 
-type Move = Walk | Jump | Conditional
+type Move = Walk | Jump | ConditionalMove
 
 
 @dataclass(frozen=True)
@@ -100,15 +100,15 @@ class MetropolisKernel:
         )
 
     def step(
-        self, data: Data, tuning: Any, state: State, noise: jax.Array, gain: jax.Array
-    ) -> tuple[State, jax.Array, jax.Array]:
-        def attempt(state: State, noise: jax.Array) -> tuple[State, jax.Array]:
+        self, data: Data, tuning: Any, state: MetropolisState, noise: jax.Array, gain: jax.Array
+    ) -> tuple[MetropolisState, jax.Array, jax.Array]:
+        def attempt(state: MetropolisState, noise: jax.Array) -> tuple[MetropolisState, jax.Array]:
             candidate, correction = self.move.propose(tuning, state, noise[:-1])
             terms = self.code(data, candidate)
             score = self.move.score(terms, noise[:-1])
             possible = jnp.isfinite(score + sum(terms))
             accept = possible & (score - state.score + correction > -noise[-1])
-            moved = State(candidate, sum(terms), score, state.log_scale)
+            moved = MetropolisState(candidate, sum(terms), score, state.log_scale)
             return jax.tree.map(lambda new, old: jnp.where(accept, new, old), moved, state), accept
 
         state, accepted = jax.lax.scan(attempt, state, noise.reshape(self.thin, -1))

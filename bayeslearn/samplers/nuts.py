@@ -6,13 +6,13 @@ from bayeslearn.samplers import windows
 from bayeslearn.samplers.metric import Metric
 from bayeslearn.samplers.options import NUTS
 from bayeslearn.samplers.runner import Runner
-from bayeslearn.samplers.trajectories import State, Tuning
-from bayeslearn.samplers.windows import Warm
+from bayeslearn.samplers.trajectories import HamiltonianState, Tuning
+from bayeslearn.samplers.windows import Warmup
 
 _WINDOWS = (10, 20, 30, 45, 65, 95, 135, 200, 300, 500)  # their sum is the cap
 _STEP_WINDOW = 40
 
-# Levels of `Warm.oddness`.
+# Levels of `Warmup.nonnormality`.
 _NORMAL = 1.1
 _CORRELATED = 1.25  # a draw is worth about half an independent one
 
@@ -20,17 +20,17 @@ _CHEAP = 3e5  # work in a transition: tens of microseconds
 _DECORRELATING_LENGTH = 2.0
 
 
-def warm_up(runner: Runner, state: State, metric: Metric, options: NUTS) -> Warm:
+def warm_up(runner: Runner, state: HamiltonianState, metric: Metric, options: NUTS) -> Warmup:
     """Tune on all chains together. Nothing that is returned adapts any further."""
     tuning = Tuning(metric, options.target_accept or windows.TARGETS[0], options.max_tree_depth)
     final = _STEP_WINDOW if options.warmup is None else min(options.warmup // 2, 3 * _STEP_WINDOW)
-    warm = _learn_metric(runner, Warm(state, tuning), options.warmup, final)
+    warm = _learn_metric(runner, Warmup(state, tuning), options.warmup, final)
     warm = warm if options.target_accept else windows.cautious(warm)
     warm = _learn_step(runner, warm, final) if final else warm
     return warm._replace(thin=options.thin or warm.thin)
 
 
-def _learn_metric(runner: Runner, warm: Warm, warmup: int | None, final: int) -> Warm:
+def _learn_metric(runner: Runner, warm: Warmup, warmup: int | None, final: int) -> Warmup:
     for number, length in enumerate(windows.lengths(_WINDOWS, warmup, final)):
         tuning = warm.tuning
         depth = min(windows.EARLY_DEPTH + number, tuning.depth)
@@ -46,14 +46,14 @@ def _learn_metric(runner: Runner, warm: Warm, warmup: int | None, final: int) ->
     return warm if warmup == final else windows.for_funnels(warm, records)
 
 
-def _learn_step(runner: Runner, warm: Warm, length: int) -> Warm:
+def _learn_step(runner: Runner, warm: Warmup, length: int) -> Warmup:
     """One step size for all chains, and what follows from it."""
     tuning = warm.tuning
     # The acceptance rate answers to the step more weakly as it nears 1.
     gains = np.sqrt(0.2 / (1 - tuning.target_accept)) * 2 / (np.arange(length) + 5)
     state, records = windows.run(runner, warm.state, tuning, gains)
     log_step = np.median(np.log(records.step_size[:, length // 2 :]).mean(axis=1))
-    if warm.oddness < _NORMAL:
+    if warm.nonnormality < _NORMAL:
         # On a standard normal, a trajectory that runs on to its U-turn ends opposite its start,
         # at twice the cost and with the same distance from the centre.
         depth = int(np.ceil(np.log2(1 + _DECORRELATING_LENGTH / np.exp(log_step))))
@@ -62,7 +62,7 @@ def _learn_step(runner: Runner, warm: Warm, length: int) -> Warm:
     return warm._replace(
         state=state._replace(log_step=np.full(len(state.log_step), log_step)),
         tuning=tuning,
-        thin=2 if cheap and warm.oddness > _CORRELATED else 1,
+        thin=2 if cheap and warm.nonnormality > _CORRELATED else 1,
     )
 
 

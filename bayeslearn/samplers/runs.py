@@ -11,13 +11,13 @@ from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers.runner import Kernel, Runner
 
 
-class Records(NamedTuple):
+class KernelRecords(NamedTuple):
     positions: np.ndarray
     lp: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class KernelRun:
     """A sampler at the end of its last transitions.
 
     Attributes:
@@ -32,19 +32,19 @@ class Run:
     thin: int
     rows: Any = None
 
-    def onward(self, draws: int, rng: np.random.Generator, workers: Workers) -> "Run":
+    def onward(self, draws: int, rng: np.random.Generator, workers: Workers) -> "KernelRun":
         """The next `draws` of each chain."""
         rngs = rng.spawn(len(self.rows))
         runner = Runner(self.kernel, self.target.density, rngs, workers, Progress(shown=False))
         return self.advanced(runner, np.zeros(draws))
 
-    def advanced(self, runner: Runner, gains: np.ndarray) -> "Run":
+    def advanced(self, runner: Runner, gains: np.ndarray) -> "KernelRun":
         state, rows = runner.advance(self.state, self.tuning, gains)
         return replace(self, state=state, rows=rows)
 
     @property
-    def records(self) -> Records:
-        return Records(self.rows[..., : self.target.size], self.rows[..., self.target.size])
+    def records(self) -> KernelRecords:
+        return KernelRecords(self.rows[..., : self.target.size], self.rows[..., self.target.size])
 
     @property
     def stats(self) -> dict[str, np.ndarray]:

@@ -14,8 +14,8 @@ from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.errors import ModelError
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
-from bayeslearn.samplers.student import Proposal, Students, moments
-from bayeslearn.samplers.weights import Population, flattening, resample
+from bayeslearn.samplers.student import Proposal, StudentProposal, moments
+from bayeslearn.samplers.weights import Population, resample, tempering_exponent
 
 AFFORDABLE_SIZE = 30  # parameters, up to which `auto` falls back on SMC
 
@@ -30,7 +30,7 @@ _MOST_REFITTED = 12
 
 class _Stage(NamedTuple):
     power: float
-    shape: Students  # first that of all the particles at this power, then any separate modes
+    shape: StudentProposal  # first that of all the particles at this power, then any separate modes
     stride: float
     sweeps: int = 0
 
@@ -93,7 +93,7 @@ class TemperedSampler:
 def plan(
     target: Target,
     prior: Proposal,
-    modes: Students | None,
+    modes: StudentProposal | None,
     count: int,
     rng: np.random.Generator,
     progress: Progress | None = None,
@@ -112,7 +112,7 @@ def plan(
                 f"The posterior is over {_MOST_STAGES} stages from the prior. Use NUTS."
             )
         wanted = _KEPT * np.sum(np.isfinite(particles.log_likelihood))
-        rise = flattening(particles.log_likelihood, wanted, most=1 - power)
+        rise = tempering_exponent(particles.log_likelihood, wanted, most=1 - power)
         power = 1.0 if rise == 1 - power else power + rise
         weights = special.softmax(rise * particles.log_likelihood)
         centre, factor = moments(particles.positions, weights)
@@ -133,25 +133,27 @@ def plan(
 
 
 def _shape(
-    centre: np.ndarray, factor: np.ndarray, modes: Students | None, power: float
-) -> Students:
+    centre: np.ndarray, factor: np.ndarray, modes: StudentProposal | None, power: float
+) -> StudentProposal:
     """Particles seldom find a narrow mode by themselves, so half of the jumps aim at the modes."""
     if modes is None or (len(modes.shares) == 1 and not _is_narrow(modes, factor, power)):
-        return Students(np.ones(1), centre[None], factor[None], cauchy=0)
+        return StudentProposal(np.ones(1), centre[None], factor[None], cauchy=0)
     # Half of those go by mass, or one heavy mode among dozens would seldom be aimed at.
     shares = np.append(0.5, (modes.shares + 1 / len(modes.shares)) / 4)
     factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
-    return Students(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
+    return StudentProposal(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
 
 
-def _with_refits(shape: Students, positions: np.ndarray, weights: np.ndarray) -> Students:
+def _with_refits(
+    shape: StudentProposal, positions: np.ndarray, weights: np.ndarray
+) -> StudentProposal:
     """Add copies of a few modes that are fitted to the particles, as a mode may be curved."""
     if not 1 < len(shape.shares) <= _MOST_REFITTED:
         return shape
     fitted = shape
     for _ in range(4):
         fitted = fitted.refitted(positions, weights)
-    return Students(
+    return StudentProposal(
         np.r_[shape.shares, fitted.shares] / 2,
         np.concatenate([shape.centres, fitted.centres]),
         np.concatenate([shape.factors, fitted.factors]),
@@ -159,7 +161,7 @@ def _with_refits(shape: Students, positions: np.ndarray, weights: np.ndarray) ->
     )
 
 
-def _is_narrow(mode: Students, factor: np.ndarray, power: float) -> bool:
+def _is_narrow(mode: StudentProposal, factor: np.ndarray, power: float) -> bool:
     """Whether a mode, even widened by the tempering, is a speck in the cloud of particles."""
     widths = np.linalg.norm(mode.factors[0], axis=1) / np.sqrt(power)
     return bool((np.linalg.norm(factor, axis=1) > _SPECK * widths).any())

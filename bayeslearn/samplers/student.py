@@ -21,7 +21,7 @@ class Proposal(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Students:
+class StudentProposal:
     """Component k is `centres[k] + factors[k] @ t`, with probability `shares[k]`.
 
     A share `cauchy` of the `t` are Cauchy, since a tail that is never proposed biases weights.
@@ -52,7 +52,7 @@ class Students:
         blocks = np.array_split(positions, 1 + len(positions) * self.centres.size // _BLOCK)
         return np.concatenate([log_sum(self._log_components(block).T) for block in blocks])
 
-    def refitted(self, positions: np.ndarray, weights: np.ndarray) -> "Students":
+    def refitted(self, positions: np.ndarray, weights: np.ndarray) -> "StudentProposal":
         """Match each component to the moments of its share of the draws (Cappe et al. 2008)."""
         positions, weights = positions[weights > 0], weights[weights > 0]
         owned = special.softmax(self._log_components(positions), axis=0) * weights
@@ -64,7 +64,7 @@ class Students:
                     centres[k], factors[k] = centre, factor
         # A mode that these draws underrate must keep a chance to show its mass.
         shares = 0.9 * owned.sum(axis=1) / owned.sum() + 0.1 / len(owned)
-        return Students(shares, centres, factors, self.cauchy)
+        return StudentProposal(shares, centres, factors, self.cauchy)
 
     def _log_components(self, positions: np.ndarray) -> np.ndarray:
         size = self.centres.shape[1]
@@ -82,13 +82,15 @@ class Students:
         return log_t + (np.log(self.shares) - np.linalg.slogdet(self.factors)[1])[:, None]
 
 
-def matching(positions: np.ndarray) -> Students | None:
+def matching(positions: np.ndarray) -> StudentProposal | None:
     """One component with the moments of these draws. None unless they amply span the space."""
     rows = positions.reshape(-1, positions.shape[-1])
     if len(np.unique(rows[:, 0])) <= 3 * rows.shape[1] or not np.ptp(rows, axis=0).all():
         return None
     centre, factor = moments(rows, np.full(len(rows), 1 / len(rows)))
-    return Students(np.ones(1), centre[None], factor[None]) if has_full_rank(factor) else None
+    return (
+        StudentProposal(np.ones(1), centre[None], factor[None]) if has_full_rank(factor) else None
+    )
 
 
 def moments(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

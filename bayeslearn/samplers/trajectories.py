@@ -19,7 +19,7 @@ _DIVERGENT = 1000.0  # an error in the energy, as in NumPyro and Stan
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
-class State(NamedTuple):
+class HamiltonianState(NamedTuple):
     position: Any
     log_density: Any
     gradient: Any  # of the log density, in the whitened space
@@ -57,9 +57,9 @@ class Records(NamedTuple):
         """Index every field by chain, or by chain and draw."""
         return Records(*(field[index] for field in self))
 
-    def nested(self, nests: int) -> "Records":
-        """The chains of each nest, end to end."""
-        return Records(*(field.reshape(nests, -1, *field.shape[2:]) for field in self))
+    def by_superchain(self, superchains: int) -> "Records":
+        """The subchains of each superchain, end to end."""
+        return Records(*(field.reshape(superchains, -1, *field.shape[2:]) for field in self))
 
     def thinned(self, thin: int) -> "Records":
         """Every `thin`th draw, which answers for the steps and divergences that led to it."""
@@ -95,7 +95,7 @@ class HamiltonianKernel:
     def _leapfrog(self, data: Data, metric: Metric, step: jax.Array, _: Any, point: tuple) -> tuple:
         position, momentum, _, force = point
         momentum = momentum - step / 2 * force
-        position = position + step * metric.colour(momentum)
+        position = position + step * metric.unwhiten(momentum)
         energy, gradient = jax.value_and_grad(lambda x: -sum(self.code(data, x)))(position)
         force = metric.whiten_gradient(gradient)
         energy = jnp.where(energy > -jnp.inf, energy, jnp.inf)  # a pole must not trap the chain
@@ -109,8 +109,8 @@ class NUTSKernel(HamiltonianKernel):
     max_tree_depth: int
 
     def step(
-        self, data: Data, tuning: Tuning, state: State, noise: jax.Array, gain: jax.Array
-    ) -> tuple[State, jax.Array, jax.Array]:
+        self, data: Data, tuning: Tuning, state: HamiltonianState, noise: jax.Array, gain: jax.Array
+    ) -> tuple[HamiltonianState, jax.Array, jax.Array]:
         momentum, jitter, key = noise[:-2], noise[-2], splitmix.key_from(noise[-1])
         step = jnp.exp(state.log_step)
         tree = build_tree(
@@ -124,7 +124,9 @@ class NUTSKernel(HamiltonianKernel):
         )
         accepted = tree.sum_accept_probs / tree.num_proposals
         log_step = state.log_step + gain * (accepted - tuning.target_accept)
-        state = State(tree.z_proposal, -tree.z_proposal_pe, -tree.z_proposal_grad, log_step)
+        state = HamiltonianState(
+            tree.z_proposal, -tree.z_proposal_pe, -tree.z_proposal_grad, log_step
+        )
         scalars = (tree.z_proposal_energy, accepted, step, tree.num_proposals, tree.depth)
         return state, _record(state, *scalars, tree.diverging), tree.num_proposals
 
@@ -140,8 +142,8 @@ class JitteredKernel(HamiltonianKernel):
         return noise
 
     def step(
-        self, data: Data, tuning: Tuning, state: State, noise: jax.Array, gain: jax.Array
-    ) -> tuple[State, jax.Array, jax.Array]:
+        self, data: Data, tuning: Tuning, state: HamiltonianState, noise: jax.Array, gain: jax.Array
+    ) -> tuple[HamiltonianState, jax.Array, jax.Array]:
         momentum, jitter, coin = noise[:-2], noise[-2], noise[-1]
         length = 2.0**tuning.depth * (0.5 + jitter)
         steps, step = jnp.ceil(length).astype(int), jnp.exp(state.log_step)
@@ -155,12 +157,12 @@ class JitteredKernel(HamiltonianKernel):
             partial(jnp.where, coin < accepted), (*end, after), (*start, before)
         )
         log_step = state.log_step + gain * (accepted - tuning.target_accept)
-        state = State(position, -potential, -force, log_step)
+        state = HamiltonianState(position, -potential, -force, log_step)
         scalars = energy, accepted, step, steps, jnp.log2(length), error > _DIVERGENT
         return state, _record(state, *scalars), steps
 
 
-def _record(state: State, *scalars: jax.Array) -> jax.Array:
+def _record(state: HamiltonianState, *scalars: jax.Array) -> jax.Array:
     return jnp.concatenate(
         [state.position, state.gradient, jnp.stack([state.log_density, *scalars])]
     )

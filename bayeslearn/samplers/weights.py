@@ -44,7 +44,7 @@ def effective_size(log_weights: np.ndarray) -> float:
     return float(1 / np.sum(special.softmax(log_weights) ** 2))
 
 
-def flattening(log_weights: np.ndarray, size: float, most: float = 1.0) -> float:
+def tempering_exponent(log_weights: np.ndarray, size: float, most: float = 1.0) -> float:
     """The largest power up to `most` that leaves the positive weights this effective size."""
     finite = log_weights[np.isfinite(log_weights)]
     size = min(size, 0.9 * len(finite))

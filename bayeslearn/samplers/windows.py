@@ -7,7 +7,7 @@ import numpy as np
 
 from bayeslearn.samplers.metric import Metric, diagonal, fisher_scales
 from bayeslearn.samplers.runner import Runner
-from bayeslearn.samplers.trajectories import Records, State, Tuning
+from bayeslearn.samplers.trajectories import HamiltonianState, Records, Tuning
 
 EARLY_DEPTH = 5  # long trajectories under a poor metric teach little for their cost
 TARGETS = (0.8, 0.9, 0.95)
@@ -15,39 +15,43 @@ FEWEST_TO_JUDGE = 20  # draws from a chain, before it may be called stuck
 
 _FLOOR = 2  # windows that always run
 _STABLE = 0.25  # a metric that gains less than this is not worth another window
-_ODD = np.array([1.7, 5, 20])  # each adds a window, since rare narrow parts take longer to meet
-_FUNNELLED, _OFTEN = 20, 0.02  # an oddness, and a share of divergences
+_NONNORMAL = np.array(
+    [1.7, 5, 20]
+)  # each adds a window, since rare narrow parts take longer to meet
+_FUNNELLED, _OFTEN = 20, 0.02  # an nonnormality, and a share of divergences
 _FUNNEL_TARGET = 0.98
 _MILD = 30  # the longest axis of standardised draws over their shortest
-_RISKS = np.array([0.35, 1.5])  # (oddness - 1) step^2 at which the next target is taken
+_RISKS = np.array([0.35, 1.5])  # (nonnormality - 1) step^2 at which the next target is taken
 
 
-class Warm(NamedTuple):
+class Warmup(NamedTuple):
     """Warm-up so far.
 
     Attributes:
         gain: The log of what the last window's metric gained on the one before.
-        oddness: 1 / r^2 for the weakest correlation r between a whitened coordinate and its
+        nonnormality: 1 / r^2 for the weakest correlation r between a whitened coordinate and its
             gradient. It is 1 only for a standard normal, where each is minus the other.
     """
 
-    state: State
+    state: HamiltonianState
     tuning: Tuning
     restarts: int = 0
     gain: float = np.inf
-    oddness: float = np.nan
+    nonnormality: float = np.nan
     diverged: bool = False
     funnelled: bool = False
     thin: int = 1
 
-    def under(self, metric: Metric) -> "Warm":
-        gradient = metric.whiten_gradient(self.tuning.metric.colour_gradient(self.state.gradient))
+    def under(self, metric: Metric) -> "Warmup":
+        gradient = metric.whiten_gradient(self.tuning.metric.unwhiten_gradient(self.state.gradient))
         state = self.state._replace(gradient=gradient)
         return self._replace(state=state, tuning=self.tuning._replace(metric=metric))
 
     def stable(self, number: int) -> bool:
         """Whether the metric may be kept after the window of this number."""
-        return bool(number + 1 >= _FLOOR + np.sum(self.oddness > _ODD) and self.gain < _STABLE)
+        return bool(
+            number + 1 >= _FLOOR + np.sum(self.nonnormality > _NONNORMAL) and self.gain < _STABLE
+        )
 
 
 def lengths(usual: Sequence[int], warmup: int | None, final: int) -> Iterator[int]:
@@ -65,39 +69,41 @@ def lengths(usual: Sequence[int], warmup: int | None, final: int) -> Iterator[in
         yield left
 
 
-def run(runner: Runner, state: State, tuning: Tuning, gains: np.ndarray) -> tuple[State, Records]:
+def run(
+    runner: Runner, state: HamiltonianState, tuning: Tuning, gains: np.ndarray
+) -> tuple[HamiltonianState, Records]:
     runner.progress.begin("warm-up", len(gains) * len(state.position))
     state, rows = runner.advance(state, tuning, gains)
     return state, Records.read(rows)
 
 
-def refined(warm: Warm, records: Records, restarts: int) -> Warm:
+def refined(warm: Warmup, records: Records, restarts: int) -> Warmup:
     """With a better metric, from a window that ran under the present one."""
     warm = warm._replace(restarts=warm.restarts + restarts, diverged=bool(records.diverging.any()))
     draws, gradients = (pooled(field) for field in (records.positions, records.gradients))
     # Chains that run off along a ridge reach values whose squares overflow.
     measurable = all(np.abs(field).max(initial=0) < 1e150 for field in (draws, gradients))
     if len(draws) < 4 or not (draws.any() and measurable):
-        return warm._replace(gain=np.inf, oddness=np.inf)
+        return warm._replace(gain=np.inf, nonnormality=np.inf)
     old = warm.tuning.metric
     new = old.refined(draws, gradients)
     before = np.sum(old.whiten(draws) ** 2) * np.sum(gradients**2)
-    draws, gradients = new.whiten(draws), new.whiten_gradient(old.colour_gradient(gradients))
+    draws, gradients = new.whiten(draws), new.whiten_gradient(old.unwhiten_gradient(gradients))
     spread, steepness = np.sum(draws**2, 0), np.sum(gradients**2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         return warm.under(new)._replace(
             gain=np.log(before / (spread.sum() * steepness.sum())),
-            oddness=np.max(spread * steepness / np.sum(draws * gradients, 0) ** 2),
+            nonnormality=np.max(spread * steepness / np.sum(draws * gradients, 0) ** 2),
         )
 
 
-def for_funnels(warm: Warm, records: Records) -> Warm:
+def for_funnels(warm: Warmup, records: Records) -> Warmup:
     """With the draws' own scales as metric, if the last window met funnels and little correlation.
 
     There a few huge gradients set the Fisher metric. It then slows the very coordinates that have
     funnels to cross, and allows a step that the funnels do not.
     """
-    if not (warm.oddness > _FUNNELLED and records.diverging.mean() > _OFTEN):
+    if not (warm.nonnormality > _FUNNELLED and records.diverging.mean() > _OFTEN):
         return warm
     draws = pooled(records.positions)
     scales = draws.std(axis=0)
@@ -106,9 +112,9 @@ def for_funnels(warm: Warm, records: Records) -> Warm:
     return (warm.under(diagonal(scales)) if mild else warm)._replace(funnelled=True)
 
 
-def cautious(warm: Warm) -> Warm:
+def cautious(warm: Warmup) -> Warmup:
     """With a higher target and so a smaller step, as far as the posterior seems to need one."""
-    risk = (warm.oddness - 1) * np.exp(2 * np.median(warm.state.log_step))
+    risk = (warm.nonnormality - 1) * np.exp(2 * np.median(warm.state.log_step))
     target = TARGETS[min(int(np.sum(risk > _RISKS)) + warm.diverged, len(TARGETS) - 1)]
     target = _FUNNEL_TARGET if warm.funnelled else target
     # The rejection rate goes as the square of the step.
@@ -139,8 +145,8 @@ def negligible_gap(records: Records, longer: float = 1) -> float:
 
 
 def restart_stuck_chains(
-    state: State, records: Records, metric: Metric
-) -> tuple[State, np.ndarray]:
+    state: HamiltonianState, records: Records, metric: Metric
+) -> tuple[HamiltonianState, np.ndarray]:
     """Move each chain whose surroundings hold negligible mass to a draw of the best chain."""
     chains, length = records.lp.shape
     kept = np.ones(chains, bool)
@@ -151,10 +157,12 @@ def restart_stuck_chains(
     best = np.argmax(masses)
     kept = masses > masses[best] - margin
     rows = np.linspace(0, length - 1, chains, endpoint=False).astype(int)
-    draws = State(
+    draws = HamiltonianState(
         records.positions[best, rows],
         records.lp[best, rows],
         records.gradients[best, rows],
         np.log(records.step_size[best, rows]),
     )
-    return State(*(np.where(kept, a.T, b.T).T for a, b in zip(state, draws, strict=True))), kept
+    return HamiltonianState(
+        *(np.where(kept, a.T, b.T).T for a, b in zip(state, draws, strict=True))
+    ), kept

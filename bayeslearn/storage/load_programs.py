@@ -22,8 +22,8 @@ from bayeslearn.program.arguments import (
     parameters,
     read_arguments,
 )
-from bayeslearn.program.structure.dependence import Dependence
 from bayeslearn.program.structure.discrete import sum_out
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from bayeslearn.program.target import Target, build_target
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.forks import require_jax
@@ -98,7 +98,11 @@ def samples(stored: Record, program: Program, arguments: Mapping[str, Any]) -> S
     if posterior.method == "exact":
         solution = SavedSolution(stored["exact_log_evidence"], stored["summary"])
         posterior = replace(posterior, solution=solution)
-    if target.trace.discrete and not posterior.solution and (summed := sum_out(Dependence(target))):
+    if (
+        target.trace.discrete
+        and not posterior.solution
+        and (summed := sum_out(FactorGraph(target)))
+    ):
         chains = Chains(positions[..., ~target.discrete], [], None)
         continuous = replace(posterior, target=summed.target, chains=chains, evidences={})
         return replace(posterior, continuous=continuous)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayeslearn.conjugate.basis import Basis
-from bayeslearn.conjugate.directions import Affine
+from bayeslearn.conjugate.directions import AffineMap
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.models import exact, prior_summary, priors
 from bayeslearn.models.batches import EarlierBatch
@@ -81,7 +81,7 @@ def _model(described: Record) -> Any:
         mean, root = (
             _working(regression.basis, working[x].T, beta[x].T).T for x in ("mean", "root")
         )
-        maps = Affine(mean, root), Affine(beta["mean"], beta["root"])
+        maps = AffineMap(mean, root), AffineMap(beta["mean"], beta["root"])
         prior["learned_on"] = EarlierBatch(regression, *maps)
     return kind(**settings | {"prior": PRIORS[prior.pop("kind")](**prior)})
 

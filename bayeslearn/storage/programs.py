@@ -27,7 +27,9 @@ def samples_record(posterior: Samples) -> Record:
     return {
         "draws": dict(posterior.draws),
         "latents": list(target.trace.layout),
-        "unconstrained": {name: points[:, target.owners == name] for name in transformed(target)},
+        "unconstrained": {
+            name: points[:, target.site_of_coordinate == name] for name in transformed(target)
+        },
         "weighted": weighted,
         "probes": {"points": probes, "log_joint": log_joint(target, points[probes])},
     }

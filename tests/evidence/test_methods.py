@@ -87,7 +87,7 @@ def test_two_models_with_one_seed_have_independent_errors(method):
 def test_weighted_fits_show_progress_and_search_once(method, capsys, monkeypatch):
     fit = bl.fit(coin, method=method, seed=0, progress=True)
     assert "100%" in capsys.readouterr().err
-    monkeypatch.setattr(search, "find_peaks", None)
+    monkeypatch.setattr(search, "find_modes", None)
     assert fit.evidence(se=0.1).reliable
 
 

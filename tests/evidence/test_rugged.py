@@ -111,7 +111,7 @@ def test_a_scan_that_runs_out_of_nodes_is_a_problem(method, monkeypatch):
 
 
 def test_without_a_scan_light_modes_show_that_the_search_is_incomplete(monkeypatch):
-    monkeypatch.setattr(modes, "scanned_peaks", lambda *_: None)
+    monkeypatch.setattr(modes, "scanned_modes", lambda *_: None)
     assert "still finding" in str(quiet_fit(sinusoid, nightly(1)[0], seed=0).problems)
 
 
@@ -196,15 +196,15 @@ def line(t, y):
 def test_smooth_programs_pay_almost_nothing(program, most, monkeypatch):
     t = np.linspace(0, 20, 50)
     data = {"t": t, "y": np.random.default_rng(0).normal(10 * special.expit(0.6 * (t - 9)))}
-    counts, climb = [], Objective.climb
+    counts, maximize = [], Objective.maximize
 
     def counted(self, starts, evaluations=300, scales=1.0):
         counts[-1] += len(starts) * evaluations
-        return climb(self, starts, evaluations, scales)
+        return maximize(self, starts, evaluations, scales)
 
-    monkeypatch.setattr(Objective, "climb", counted)
-    for scanner in (modes.scanned_peaks, lambda *_: None):
-        monkeypatch.setattr(modes, "scanned_peaks", scanner)
+    monkeypatch.setattr(Objective, "maximize", counted)
+    for scanner in (modes.scanned_modes, lambda *_: None):
+        monkeypatch.setattr(modes, "scanned_modes", scanner)
         counts.append(0)
         bl.learning.maximum_likelihood(program, data, seed=0)
     assert counts[0] - counts[1] <= most

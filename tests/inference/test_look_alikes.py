@@ -13,8 +13,8 @@ from scipy import special, stats
 import bayeslearn as bl
 from bayeslearn.inference.job import prepare
 from bayeslearn.inference.settings import Settings
-from bayeslearn.program.structure.dependence import Dependence
-from bayeslearn.program.structure.families import conjugate_site
+from bayeslearn.program.structure.conjugate_sites import conjugate_site
+from bayeslearn.program.structure.factor_graph import FactorGraph
 from tests.monte_carlo import assert_mean, quiet_fit
 
 X = np.linspace(-1, 1, 8)
@@ -100,7 +100,7 @@ def test_a_gamma_prior_is_not_always_conjugate(likelihood):
     def program():
         sample("y", likelihood(sample("v", dist.Gamma(2, 1))), obs=np.array([1, 2]))
 
-    assert conjugate_site(Dependence(prepare(program, None, Settings(seed=0)).target), "v") is None
+    assert conjugate_site(FactorGraph(prepare(program, None, Settings(seed=0)).target), "v") is None
 
 
 def test_a_frequency_is_left_to_a_sampler():

@@ -17,8 +17,8 @@ from bayeslearn.inference.result import Fit
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program import probing, variants
 from bayeslearn.program.arguments import Program
+from bayeslearn.program.dependencies import Dependencies
 from bayeslearn.program.joint import Joint
-from bayeslearn.program.lineage import Lineage
 
 _MOST_PRIOR_DRAWS = 1_000_000
 _RESOLVED_MASS = 1e-9  # nearer to 0 or 1, a CDF has few digits left
@@ -47,11 +47,11 @@ class ProgramTests:
         self._require_proper(pins)
         whole = {name for name, pin in pins.items() if not np.isnan(pin).any()}
         # Any other prior density is a constant, which cancels. So it may be 0, as on a boundary.
-        weighed = {name for name in pins if self._lineage.parents(name) - whole}
+        weighed = {name for name in pins if self._dependencies.parents(name) - whole}
         self._require_supported(pins, weighed)
         typed = {name: pins[name].astype(self._draw[name].dtype) for name in whole}
         null = variants.pinned(self._samples.target.program, pins | typed, weighed)
-        prior = self._only(null, self._lineage.ancestors(weighed) | (weighed & whole), whole)
+        prior = self._only(null, self._dependencies.ancestors(weighed) | (weighed & whole), whole)
         try:
             if weighed and (scales := probing.unconfined(self._samples.target, prior, self._draw)):
                 raise ModelError(
@@ -89,7 +89,7 @@ class ProgramTests:
 
     def _prior_odds(self, claim: Claim, region: variants.HalfLine) -> Ratio:
         target, site = self._samples.target, region.site
-        behind = self._lineage.ancestors([site])
+        behind = self._dependencies.ancestors([site])
         if is_root := site in target.trace.layout and not behind:
             below = probing.mass_below(target, self._draw, site, region.entry, claim.value)
             if below is not None and _RESOLVED_MASS < below < 1 - _RESOLVED_MASS:
@@ -129,7 +129,7 @@ class ProgramTests:
 
     def _require_proper(self, tested: Collection[str]) -> None:
         """An unknown constant cancels only if it has no bearing on the tested sites' prior."""
-        prior = {*tested} | self._lineage.ancestors(tested)
+        prior = {*tested} | self._dependencies.ancestors(tested)
         for site, part in self.fit.unnormalised.items():
             if site in prior:
                 role = "is tested" if site in tested else f"enters the prior of {quoted(tested)}"
@@ -137,7 +137,7 @@ class ProgramTests:
                     f"Site {site!r} {role} and {part.cause}, so the Bayes factor would be "
                     "arbitrary. Give it a proper prior."
                 )
-            if site not in self.shared and prior & self._lineage.ancestors([site]):
+            if site not in self.shared and prior & self._dependencies.ancestors([site]):
                 raise ModelError(
                     f"Site {site!r} {part.cause}, and may change the prior of {quoted(tested)}. "
                     f"If it is a part of the likelihood, pass shared=[{site!r}]."
@@ -149,7 +149,7 @@ class ProgramTests:
         null = self._draw | {n: np.where(np.isnan(p), self._draw[n], p) for n, p in pins.items()}
         for name in pins:
             # Only parents move to the null, since the program might fail on a stray value.
-            given = self._draw | {n: null[n] for n in self._lineage.parents(name)}
+            given = self._draw | {n: null[n] for n in self._dependencies.parents(name)}
             joint = target.trace.sites[name].event_dim and np.isnan(pins[name]).any()
             inside = name in weighed or joint or probing.supports(target, given, name, null[name])
             if not (inside and (null[name] == null[name].astype(self._draw[name].dtype)).all()):
@@ -193,8 +193,8 @@ class ProgramTests:
         return {name: np.asarray(value) for name, value in first.items()}
 
     @cached_property
-    def _lineage(self) -> Lineage:
-        return Lineage(self._samples.target.trace)
+    def _dependencies(self) -> Dependencies:
+        return Dependencies(self._samples.target.trace)
 
     @cached_property
     def _places(self) -> dict[str, Place]:

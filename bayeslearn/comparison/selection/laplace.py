@@ -15,7 +15,7 @@ from bayeslearn.comparison.selection.submodels import Correction, Draws, Submode
 from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.families.scoring import Mode, PenalisedLikelihood
 from bayeslearn.models import priors
-from bayeslearn.samplers.student import Students
+from bayeslearn.samplers.student import StudentProposal
 from bayeslearn.samplers.weights import effective_size, resample
 
 # Importance sampling corrects the most probable subsets, until this much probability is left.
@@ -147,7 +147,7 @@ class LaplaceSubmodels(Submodels):
         return np.ascontiguousarray(self.full.basis.features(self.full.design.x).T)
 
 
-class _NearlyNormal(Students):
+class _NearlyNormal(StudentProposal):
     """Laplace's approximation as a proposal. Its Cauchy share alone keeps the weights bounded."""
 
     df = 1000.0
@@ -175,7 +175,7 @@ class _Laplace:
         Pilot draws, which are discarded, refit the proposal where it is poor.
         """
         mean, root = self.mode.position, self.mode.root
-        proposal: Students = _NearlyNormal(np.ones(1), mean[None], root[None])
+        proposal: StudentProposal = _NearlyNormal(np.ones(1), mean[None], root[None])
         pilot_size = size // 4
         for _ in range(5 if pilot_size >= 20 * len(mean) else 0):
             draws, log_weights = self._propose(proposal, pilot_size, rng)
@@ -185,7 +185,7 @@ class _Laplace:
         return self._propose(proposal, size, rng)
 
     def _propose(
-        self, proposal: Students, size: int, rng: np.random.Generator
+        self, proposal: StudentProposal, size: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         draws = proposal.draw(size, rng)
         blocks = np.split(draws, range(_DRAWS_PER_BLOCK, size, _DRAWS_PER_BLOCK))

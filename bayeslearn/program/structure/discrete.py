@@ -16,15 +16,15 @@ from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node, value_of
 from bayeslearn.program.running import capture
 from bayeslearn.program.sites import Layout, Site
-from bayeslearn.program.structure.dependence import (
+from bayeslearn.program.structure.elements import Separate, separate
+from bayeslearn.program.structure.factor_graph import (
     STATIC,
-    Dependence,
+    FactorGraph,
     Free,
     Total,
     is_plain,
     pytree,
 )
-from bayeslearn.program.structure.elements import Separate, separate
 from bayeslearn.program.target import Target, Terms, build_target
 from bayeslearn.program.tracing import flatten, unflatten
 
@@ -39,13 +39,13 @@ def levels(site: Site) -> range | None:
     return range(int(value_of(site.lowest).min()), int(value_of(site.highest).max()) + 1)
 
 
-def count_cases(graph: Dependence, names: Sequence[str]) -> float:
+def count_cases(graph: FactorGraph, names: Sequence[str]) -> float:
     sites = [graph.latents[name] for name in names]
     bits = sum(s.value.size * math.log2(len(own)) if (own := levels(s)) else 99 for s in sites)
     return round(2 ** min(bits, 99))
 
 
-def cases(graph: Dependence, names: Sequence[str]) -> np.ndarray:
+def cases(graph: FactorGraph, names: Sequence[str]) -> np.ndarray:
     """Each joint value of these sites, in a row."""
     sites = [graph.latents[name] for name in names]
     axes = [np.array(levels(site), float) for site in sites for _ in range(site.value.size)]
@@ -54,7 +54,7 @@ def cases(graph: Dependence, names: Sequence[str]) -> np.ndarray:
 
 
 @pytree
-class Labels:
+class DiscreteSite:
     """A discrete site whose elements are independent given the others, as in a mixture."""
 
     density: Separate
@@ -94,7 +94,7 @@ def _over_possible(density: Callable[[Any], Any], options: jax.Array, guarded: b
     return jnp.where(possible, density(jnp.where(possible, options, best)), -jnp.inf)
 
 
-def _may_be_impossible(graph: Dependence, *names: str) -> bool:
+def _may_be_impossible(graph: FactorGraph, *names: str) -> bool:
     return any(x.name not in names and not x.unbounded for x in graph.entered_by(*names))
 
 
@@ -103,17 +103,17 @@ def defined(log_density: jax.Array) -> jax.Array:
     return jnp.where(log_density < jnp.inf, log_density, -jnp.inf)
 
 
-def labels_of(graph: Dependence, name: str) -> Labels | None:
+def labels_of(graph: FactorGraph, name: str) -> DiscreteSite | None:
     own = levels(graph.latents[name])
     density = separate(graph, name) if own and len(own) <= _MOST_CASES else None
     guarded = _may_be_impossible(graph, name)
-    return Labels(density, np.array(own, float), name, guarded) if density else None
+    return DiscreteSite(density, np.array(own, float), name, guarded) if density else None
 
 
-def row_labels(graph: Dependence, observed: str) -> Labels | None:
+def row_labels(graph: FactorGraph, observed: str) -> DiscreteSite | None:
     """The labels, if any, of which each observation at this site has one to itself."""
     site = graph.sites[observed]
-    for name in graph.behind(site.total).intersection(graph.target.trace.discrete):
+    for name in graph.depends_on(site.total).intersection(graph.target.trace.discrete):
         alone = {each.name for each in graph.entered_by(name)} == {name, observed}
         labels = labels_of(graph, name) if alone and is_plain(site) else None
         if labels and all(grouping.index is None for grouping in labels.density.groupings):
@@ -122,7 +122,7 @@ def row_labels(graph: Dependence, observed: str) -> Labels | None:
 
 
 def summed_rows(
-    graph: Dependence, labels: Labels, shape: tuple[int, ...]
+    graph: FactorGraph, labels: DiscreteSite, shape: tuple[int, ...]
 ) -> tuple[dict[str, Node], Node]:
     """The latents as inputs, and the log likelihood of each of `row_labels` without its label."""
     # Only a gradient needs guarding.
@@ -140,7 +140,7 @@ def summed_rows(
 class Summation:
     """The sum over the labels element by element, inside a sum over the cases of the others."""
 
-    labels: list[Labels]
+    labels: list[DiscreteSite]
     others: Total
     cases: Free  # a row for each
     blank: Free
@@ -180,11 +180,11 @@ class Summed(NamedTuple):
     complete: Function
 
 
-def sum_out(graph: Dependence) -> Summed | None:
+def sum_out(graph: FactorGraph) -> Summed | None:
     """None if the discrete latents have too many joint values, or no continuous ones are left."""
     joint, discrete = graph.target, graph.target.trace.discrete
     continuous = [site for name, site in graph.latents.items() if name not in discrete]
-    bounded_by = graph.behind(*(site.value for site in continuous))
+    bounded_by = graph.depends_on(*(site.value for site in continuous))
     if not continuous or not bounded_by.isdisjoint(discrete):
         return None
     if (summation := _summation(graph)) is None:
@@ -222,9 +222,9 @@ def _on_jax[T](arrays: T) -> T:
     return jax.tree.map(jnp.asarray, arrays)
 
 
-def _summation(graph: Dependence) -> Summation | None:
+def _summation(graph: FactorGraph) -> Summation | None:
     trace = graph.target.trace
-    labels: list[Labels] = []
+    labels: list[DiscreteSite] = []
     taken: set[str] = set()
     for name in sorted(trace.discrete, key=lambda name: -graph.latents[name].value.size):
         own = {site.name for site in graph.entered_by(name)}

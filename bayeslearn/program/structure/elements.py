@@ -16,18 +16,18 @@ from bayeslearn.program import numpy_rules
 from bayeslearn.program.affine import REARRANGING
 from bayeslearn.program.graph import Node, inline, upstream, value_of
 from bayeslearn.program.likelihoods import group_residual, standardised
-from bayeslearn.program.structure.dependence import (
+from bayeslearn.program.structure.factor_graph import (
     STATIC,
-    Dependence,
+    FactorGraph,
     Free,
-    Part,
+    Subgraph,
     pytree,
 )
 
 NOBODY, MANY = -1, -2
 
 
-def owners(nodes: list[Node], variable: Node) -> list[np.ndarray] | None:
+def source_elements(nodes: list[Node], variable: Node) -> list[np.ndarray] | None:
     """For each entry of each node, an index into `variable` or NOBODY. None if any has several."""
     found = _follow(nodes, {variable: np.arange(variable.size).reshape(variable.shape)})
     return None if any((each == MANY).any() for each in found) else found
@@ -113,7 +113,7 @@ class Grouping:
 class Separate:
     """The log density as a sum over one site's elements: a term for each, and all others."""
 
-    terms: Part
+    terms: Subgraph
     groupings: list[Grouping]
 
     def __call__(self, free: Free) -> jax.Array:
@@ -129,7 +129,7 @@ class Separate:
         return [entries.ravel() for entries in self.terms(free)]
 
 
-def separate(graph: Dependence, name: str) -> Separate | None:
+def separate(graph: FactorGraph, name: str) -> Separate | None:
     """None unless the site's elements are independent of each other, given the other sites."""
     variable, entered = graph.latents[name].free, graph.entered_by(name)
     assert variable is not None
@@ -139,7 +139,7 @@ def separate(graph: Dependence, name: str) -> Separate | None:
         if site.scale:
             return None
         terms += [_unsummed(term) for term in (site.pointwise, site.log_jacobian) if term]
-    found = owners(terms, variable)
+    found = source_elements(terms, variable)
     if found is None:
         return None
     return Separate(graph.part(terms), [Grouping.of(each, variable.size) for each in found])

@@ -17,21 +17,21 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.linalg import solve_triangular
 
-from bayeslearn.conjugate.elimination import Rows, Solution, eliminate
+from bayeslearn.conjugate.elimination import Eliminated, ResidualRows, eliminate
 from bayeslearn.conjugate.polya_gamma import polya_gamma
 from bayeslearn.program.affine import PRODUCTS, linear_operands
 from bayeslearn.program.graph import FLOAT, Node, datum, value_of
 from bayeslearn.program.likelihoods import compressed_residuals, logits_of, standardised
 from bayeslearn.program.sites import Site
-from bayeslearn.program.structure.dependence import (
+from bayeslearn.program.structure.elements import NOBODY, Grouping, source_elements
+from bayeslearn.program.structure.factor_graph import (
     STATIC,
-    Dependence,
+    FactorGraph,
     Free,
-    Part,
+    Subgraph,
     is_plain,
     pytree,
 )
-from bayeslearn.program.structure.elements import NOBODY, Grouping, owners
 
 _MOST_DENSE = 500
 _MOST_TRIALS_PER_ROW = 50  # a binomial count takes a Polya-Gamma draw for each trial
@@ -72,20 +72,20 @@ class Obstacles(NamedTuple):
         return not clash and self.bent.isdisjoint(names)
 
 
-def obstacles(graph: Dependence, nodes: Iterable[Node]) -> Obstacles:
+def obstacles(graph: FactorGraph, nodes: Iterable[Node]) -> Obstacles:
     found = Obstacles(set(), set())
     for node in graph.operations(nodes):
         straight = linear_operands(node)
         found.bent.update(
-            graph.behind(*(x for place, x in enumerate(node.inputs) if place not in straight))
+            graph.depends_on(*(x for place, x in enumerate(node.inputs) if place not in straight))
         )
         if node.name in PRODUCTS:
-            found.products.update(itertools.product(*map(graph.behind, node.inputs)))
+            found.products.update(itertools.product(*map(graph.depends_on, node.inputs)))
     return found
 
 
 def find_blocks(
-    graph: Dependence, among: Collection[str], logits: bool = False
+    graph: FactorGraph, among: Collection[str], logits: bool = False
 ) -> Iterator[tuple[str, ...]]:
     """Sets of latents that are jointly normal given the rest, with the largest sites first."""
     known = {name: roles(site, logits) for name, site in graph.sites.items()}
@@ -95,7 +95,9 @@ def find_blocks(
         if (site := graph.latents[name]).unbounded
         and (known[name] or (site.family is dist.ImproperUniform and is_plain(site)))
         and (entered := [x for x in graph.entered_by(name) if known[x.name] or x is not site])
-        and all((own := known[x.name]) and name not in graph.behind(*own.fixed) for x in entered)
+        and all(
+            (own := known[x.name]) and name not in graph.depends_on(*own.fixed) for x in entered
+        )
     ]
     linear = [node for own in known.values() if own for node in own.linear]
     found = obstacles(graph, linear if candidates else [])
@@ -114,7 +116,7 @@ def find_blocks(
 class Logits:
     """A logistic likelihood, which is normal in its logits given Polya-Gamma variables."""
 
-    inputs: Part
+    inputs: Subgraph
     trials: Any
     row_of_trial: Grouping
     shape: tuple[int, ...] = field(metadata=STATIC)
@@ -142,13 +144,13 @@ class GaussianBlock:
         work: Roughly the cost of one solution.
     """
 
-    residuals: Part
+    residuals: Subgraph
     logits: list[Logits]
     groupings: list[Grouping | None]
     names: tuple[str, ...] = field(metadata=STATIC)
     work: int = field(metadata=STATIC)
 
-    def solve(self, free: Free, precisions: Iterable[jax.Array] = ()) -> Solution:
+    def solve(self, free: Free, precisions: Iterable[jax.Array] = ()) -> Eliminated:
         shapes = [free[name].shape for name in self.names]
         size = sum(map(math.prod, shapes))
         grouped = math.prod(shapes[0]) if self.groupings else 0
@@ -163,7 +165,7 @@ class GaussianBlock:
         dense = jax.vmap(slope, out_axes=1)(jnp.eye(size - grouped, size, grouped))
         own = slope((jnp.arange(size) < grouped).astype(float))
         groupings = self.groupings or [None] * len(offsets)
-        return eliminate(list(map(Rows, dense, offsets, own, groupings)))
+        return eliminate(list(map(ResidualRows, dense, offsets, own, groupings)))
 
     def named(self, free: Free, coefficients: jax.Array) -> Free:
         parts = jax.lax.split(coefficients, [free[name].size for name in self.names])
@@ -172,7 +174,7 @@ class GaussianBlock:
     def centre(self, free: Free) -> tuple[Free, jax.Array]:
         """The conditional's mode, and its log density there."""
         solution = self.solve(free)
-        return self.named(free, solution.at(jnp.zeros(solution.size))), solution.log_peak
+        return self.named(free, solution.at(jnp.zeros(solution.size))), solution.log_at_mode
 
     def draw(self, free: Free, key: jax.Array) -> tuple[Free, jax.Array]:
         """A draw from the conditional, and its log density (given any Polya-Gamma variables)."""
@@ -182,11 +184,11 @@ class GaussianBlock:
         # Without the barriers XLA works these out again inside everything that reads them.
         noise = jax.lax.optimization_barrier(jax.random.normal(key, (solution.size,)))
         drawn = jax.lax.optimization_barrier(solution.at(noise))
-        return self.named(free, drawn), solution.log_peak - jnp.sum(noise**2) / 2
+        return self.named(free, drawn), solution.log_at_mode - jnp.sum(noise**2) / 2
 
 
 def gaussian_block(
-    graph: Dependence, names: tuple[str, ...], flat: Collection[str] = ()
+    graph: FactorGraph, names: tuple[str, ...], flat: Collection[str] = ()
 ) -> GaussianBlock | None:
     """For one of `find_blocks`. None if too many of its coefficients are tied to each other.
 
@@ -198,7 +200,7 @@ def gaussian_block(
     normal = [node for site in entered if roles(site) for node in _residuals(graph, site)]
     logistic = {site: linear for site in entered if (linear := logits_of(site))}
     shapes = [node.shape for node in normal] + list(map(_terms_shape, logistic))
-    found = owners([*normal, *logistic.values()], first) if first.size > 2 else None
+    found = source_elements([*normal, *logistic.values()], first) if first.size > 2 else None
     groupings = [
         Grouping.of(np.broadcast_to(own, shape), first.size) if (own != NOBODY).any() else None
         for own, shape in zip(found or [], shapes, strict=bool(found))
@@ -212,7 +214,7 @@ def gaussian_block(
     return GaussianBlock(part, logits, groupings, names, work)
 
 
-def _residuals(graph: Dependence, site: Site) -> list[Node]:
+def _residuals(graph: FactorGraph, site: Site) -> list[Node]:
     """Arrays whose squares sum to -2 times the site's term, but for what the block leaves fixed."""
     if compressed := compressed_residuals(graph.target.terms[site.name]):
         return compressed
@@ -244,7 +246,7 @@ def _trials(site: Site) -> np.ndarray | None:
     return np.broadcast_to(value_of(count), _terms_shape(site)).ravel().astype(int)
 
 
-def _logits(graph: Dependence, site: Site, linear: Node) -> Logits:
+def _logits(graph: FactorGraph, site: Site, linear: Node) -> Logits:
     trials = _trials(site)
     assert trials is not None
     rows = Grouping.of(np.repeat(np.arange(len(trials)), trials), len(trials))

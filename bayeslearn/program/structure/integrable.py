@@ -18,16 +18,16 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.program.affine import PRODUCTS, linear_operands
 from bayeslearn.program.graph import Node, upstream, value_of
 from bayeslearn.program.sites import Site
-from bayeslearn.program.structure.dependence import (
+from bayeslearn.program.structure.conjugate_sites import ConjugateSite, conjugate_site
+from bayeslearn.program.structure.discrete import DiscreteSite, cases, count_cases, labels_of
+from bayeslearn.program.structure.factor_graph import (
     STATIC,
-    Dependence,
+    FactorGraph,
     Free,
     Total,
     is_plain,
     pytree,
 )
-from bayeslearn.program.structure.discrete import Labels, cases, count_cases, labels_of
-from bayeslearn.program.structure.families import ConjugateSite, conjugate_site
 from bayeslearn.program.structure.gaussian import (
     GaussianBlock,
     find_blocks,
@@ -44,7 +44,7 @@ _SMOOTH = {
     *("logistic", "pow", "rsqrt", "sqrt", "square", "tanh"),
 }
 
-type Closed = GaussianBlock | ConjugateSite | Labels
+type Closed = GaussianBlock | ConjugateSite | DiscreteSite
 
 
 class NotExact(ModelError):
@@ -86,13 +86,13 @@ class Collapsed:
 
     def _completed(self, free: Free, parts: list[tuple[Free, Any]]) -> tuple[Free, jax.Array]:
         free = free | {name: value for part, _ in parts for name, value in part.items()}
-        return free, self.total(free) - sum(height for _, height in parts)
+        return free, self.total(free) - sum(log_density for _, log_density in parts)
 
 
 class Integrable(NamedTuple):
     """A point of `collapsed` is the `scalars` and then one of the `cases` of the discrete sites."""
 
-    graph: Dependence
+    graph: FactorGraph
     collapsed: Collapsed
     block: GaussianBlock | None
     scalars: list[str]
@@ -104,7 +104,7 @@ class Integrable(NamedTuple):
         return self.collapsed.total.terms.work + (self.block.work if self.block else 0)
 
 
-def integrable(graph: Dependence) -> Integrable:
+def integrable(graph: FactorGraph) -> Integrable:
     """Raises NotExact, naming the site that is in the way."""
     trace = graph.target.trace
     for site in trace.having("latent", "observed", "factor"):
@@ -132,7 +132,9 @@ def integrable(graph: Dependence) -> Integrable:
     return Integrable(graph, collapsed, block, scalars, locations, cases(graph, discrete))
 
 
-def _conjugate_sites(graph: Dependence, block: Collection[str]) -> Iterator[ConjugateSite | Labels]:
+def _conjugate_sites(
+    graph: FactorGraph, block: Collection[str]
+) -> Iterator[ConjugateSite | DiscreteSite]:
     """The largest first, among those that share no term with each other or with the block."""
     taken = {site.name for site in graph.entered_by(*block)}
     for name in sorted(graph.latents, key=lambda name: -graph.latents[name].value.size):
@@ -146,20 +148,20 @@ def _conjugate_sites(graph: Dependence, block: Collection[str]) -> Iterator[Conj
             yield found
 
 
-def _require_known_likelihoods(graph: Dependence, gone: set[str], scalars: list[str]) -> None:
+def _require_known_likelihoods(graph: FactorGraph, gone: set[str], scalars: list[str]) -> None:
     for site in graph.entered_by(*scalars):
         mixture = issubclass(site.family, (dist.MixtureSameFamily, dist.MixtureGeneral))
-        known = roles(site) or not gone.isdisjoint(graph.behind(site.total))
+        known = roles(site) or not gone.isdisjoint(graph.depends_on(site.total))
         foreign = not site.family.__module__.startswith("numpyro.distributions")
         if mixture or foreign or not (known or site.name in scalars):
-            others = sorted(graph.behind(site.total).intersection(scalars))
+            others = sorted(graph.depends_on(site.total).intersection(scalars))
             raise NotExact(
                 f"the {site.family.__name__} at site {site.name!r} is not conjugate to "
                 f"{quoted(others)}"
             )
 
 
-def _require_scales(graph: Dependence, block: Collection[str], scalars: list[str]) -> list[str]:
+def _require_scales(graph: FactorGraph, block: Collection[str], scalars: list[str]) -> list[str]:
     """Each scalar must be a scale or hyperparameter, or else a coefficient. Gives the latter."""
     sites = [site for site in graph.entered_by(*scalars) if not _is_root(graph, site, scalars)]
     normal = [own for site in sites if (own := roles(site))]
@@ -179,24 +181,26 @@ def _require_scales(graph: Dependence, block: Collection[str], scalars: list[str
             raise NotExact(f"site {name!r} locates a feature of a scale among the data")
         if name in multiplying and graph.latents[name].unbounded and name not in found.bent:
             raise NotExact(f"site {name!r} multiplies a coefficient of {quoted(block)}")
-        if name in added and name in graph.behind(*spreads):
+        if name in added and name in graph.depends_on(*spreads):
             raise NotExact(f"site {name!r} enters both a mean and a scale")
         if name in added and not (block and found.allow({*block, *added})):
             raise NotExact(f"site {name!r} enters a mean, but not as a normal coefficient does")
     return [name for name in scalars if name in added]
 
 
-def _is_root(graph: Dependence, site: Site, scalars: list[str]) -> bool:
-    return site.name in scalars and not graph.behind(*site.parameters.values())
+def _is_root(graph: FactorGraph, site: Site, scalars: list[str]) -> bool:
+    return site.name in scalars and not graph.depends_on(*site.parameters.values())
 
 
-def roughly_entering(graph: Dependence, nodes: list[Node], with_data: bool) -> Iterator[str]:
+def roughly_entering(graph: FactorGraph, nodes: list[Node], with_data: bool) -> Iterator[str]:
     """The latents that reach these nodes by a function that may give their density many modes."""
     for node in graph.operations(nodes):
         straight = linear_operands(node)
         curved = [x for place, x in enumerate(node.inputs) if place not in straight]
-        if graph.behind(*curved) and not (node.name in _SMOOTH and (with_data or _uniform(curved))):
-            yield from graph.behind(*curved)
+        if graph.depends_on(*curved) and not (
+            node.name in _SMOOTH and (with_data or _uniform(curved))
+        ):
+            yield from graph.depends_on(*curved)
 
 
 def _uniform(nodes: list[Node]) -> bool:
@@ -205,19 +209,19 @@ def _uniform(nodes: list[Node]) -> bool:
     return all((value == value.flat[0]).all() for value in values if value.size > 1)
 
 
-def _entries(graph: Dependence, block: Collection[str], means: list[Node]) -> tuple[set, set]:
+def _entries(graph: FactorGraph, block: Collection[str], means: list[Node]) -> tuple[set, set]:
     """The other latents that are added to these means, and those that scale the block."""
     added: set[str] = set()
     multiplying: set[str] = set()
     pending, seen = list(means), set(means)
     while pending:
         node = pending.pop()
-        if graph.is_origin(node) or graph.behind(node).isdisjoint(block):
-            added |= graph.behind(node)
+        if graph.is_origin(node) or graph.depends_on(node).isdisjoint(block):
+            added |= graph.depends_on(node)
             continue
         for operand in node.inputs:
-            if node.name in (*PRODUCTS, "div") and graph.behind(operand).isdisjoint(block):
-                multiplying |= graph.behind(operand)
+            if node.name in (*PRODUCTS, "div") and graph.depends_on(operand).isdisjoint(block):
+                multiplying |= graph.depends_on(operand)
             elif operand not in seen:
                 seen.add(operand)
                 pending.append(operand)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeslearn.program.sites import Site
-from bayeslearn.program.structure.dependence import Part, pytree
-from bayeslearn.program.structure.families import ConjugateSite, GammaSite, SimplexSite
+from bayeslearn.program.structure.conjugate_sites import ConjugateSite, GammaSite, SimplexSite
+from bayeslearn.program.structure.factor_graph import Subgraph, pytree
 from bayeslearn.program.structure.gaussian import GaussianBlock, obstacles
 from bayeslearn.program.structure.integrable import Collapsed, Integrable, roughly_entering
-from bayeslearn.runtime.batches import Batched
+from bayeslearn.runtime.batches import RowMap
 
 _FAMILIES = (GammaSite, SimplexSite)
 _MOST_VALUES = 2**23  # of one site, over all the points or all the probes
@@ -24,7 +24,7 @@ class _Reader:
     """`probes` are rows of noise. The squares of what they move a value by sum to its variance."""
 
     collapsed: Collapsed
-    affine: Part
+    affine: Subgraph
     probes: Any
 
     def __call__(self, point: jax.Array) -> tuple[Any, Any]:
@@ -58,7 +58,7 @@ def conditionals(
     sites = {site.name: site.value for site in affine if site.name in wanted}
     reader = _Reader(problem.collapsed, graph.part(sites), probes)
     work = problem.work + len(probes) * reader.affine.work
-    return Batched(_Reader.__call__, reader, work, graph.target.device)(points)
+    return RowMap(_Reader.__call__, reader, work, graph.target.device)(points)
 
 
 def conjugate_sites(problem: Integrable) -> list[ConjugateSite]:
@@ -68,9 +68,9 @@ def conjugate_sites(problem: Integrable) -> list[ConjugateSite]:
 def _affine_sites(problem: Integrable, points: int, every_probe: bool) -> Iterator[Site]:
     graph, block = problem.graph, problem.block.names if problem.block else ()
     for site in graph.target.trace.having("latent", "deterministic"):
-        behind = graph.behind(site.value)
-        known = behind <= {*block, *problem.collapsed.rest}
-        simple = every_probe or site.name in block or behind.isdisjoint(block[:1])
+        latents = graph.depends_on(site.value)
+        known = latents <= {*block, *problem.collapsed.rest}
+        simple = every_probe or site.name in block or latents.isdisjoint(block[:1])
         small = site.value.size * points <= _MOST_VALUES
         # Across a jump the trapezoid rule is no better than its step.
         smooth = set(problem.scalars).isdisjoint(roughly_entering(graph, [site.value], True))

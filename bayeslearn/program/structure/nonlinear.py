@@ -9,7 +9,7 @@ from bayeslearn.program.affine import linear_operands
 from bayeslearn.program.components import is_mixture
 from bayeslearn.program.graph import Node, upstream, value_of
 from bayeslearn.program.sites import Site
-from bayeslearn.program.structure.dependence import Dependence
+from bayeslearn.program.structure.factor_graph import FactorGraph
 
 _PERIODIC = {"sin", "cos", "tan", "rem", "floor", "ceil", "round"}
 # These neither turn back nor level off at both ends, so they make no bump and no step.
@@ -19,7 +19,7 @@ _MEETING = {"add", "sub", "lt", "le", "gt", "ge"}
 _LARGEST_SITE = 6
 
 
-def predictors(graph: Dependence) -> dict[Site, list[Node]]:
+def predictors(graph: FactorGraph) -> dict[Site, list[Node]]:
     """What each likelihood is a well-behaved function of: its parameters, less their links.
 
     Where that is not known, it is the site's whole term.
@@ -31,7 +31,7 @@ def predictors(graph: Dependence) -> dict[Site, list[Node]]:
         heavy = site.family in (dist.Cauchy, dist.StudentT) and given["loc"].size == 1
         foreign = not site.family.__module__.startswith("numpyro.distributions")
         # A truncated or zero-inflated family keeps some parameters in the one that it wraps.
-        hidden = graph.behind(site.total) - graph.behind(*given.values())
+        hidden = graph.depends_on(site.total) - graph.depends_on(*given.values())
         if site.total and (heavy or foreign or hidden or site.role == "factor"):
             return [site.total]
         varying = (node for node in given.values() if not node.constant)
@@ -40,18 +40,18 @@ def predictors(graph: Dependence) -> dict[Site, list[Node]]:
     return {site: own(site) for site in graph.target.trace.having("observed", "factor")}
 
 
-def nonlinear_sites(graph: Dependence) -> list[str]:
+def nonlinear_sites(graph: FactorGraph) -> list[str]:
     """The small sites that reach a likelihood through a wave, a bump, a step or a loop."""
     found: set[str] = set()
     for site, nodes in predictors(graph).items():
         mixture = site.total is not None and is_mixture(site.total)
         for node in graph.operations(nodes):
             if node.name in _PERIODIC:
-                found |= graph.behind(node)
+                found |= graph.depends_on(node)
             elif not mixture and (curved := _curved_operands(node)):
-                behind = graph.behind(*curved)
-                if _length(node) > sum(graph.latents[name].value.size for name in behind):
-                    found |= behind
+                latents = graph.depends_on(*curved)
+                if _length(node) > sum(graph.latents[name].value.size for name in latents):
+                    found |= latents
         # Several components' means lie among the data, where ordinary starts find them. A single
         # one may be a narrow line on a background.
         if mixture and len(centres := {name for name, _ in locations(graph, nodes)}) == 1:
@@ -63,17 +63,19 @@ def nonlinear_sites(graph: Dependence) -> list[str]:
     ]
 
 
-def locations(graph: Dependence, nodes: list[Node]) -> Iterator[tuple[str, np.ndarray]]:
+def locations(graph: FactorGraph, nodes: list[Node]) -> Iterator[tuple[str, np.ndarray]]:
     """Each latent that is subtracted from a column of data or compared with it, and that column."""
     for node in graph.operations(nodes):
         if node.name in _MEETING:
             for data, other in (node.inputs, node.inputs[::-1]):
                 if data.constant and data.size > other.size:
                     column = np.unique(value_of(data)[np.isfinite(value_of(data))])
-                    yield from ((name, column) for name in graph.behind(other) if len(column) > 1)
+                    yield from (
+                        (name, column) for name in graph.depends_on(other) if len(column) > 1
+                    )
 
 
-def located_in(graph: Dependence, nodes: list[Node]) -> set[str]:
+def located_in(graph: FactorGraph, nodes: list[Node]) -> set[str]:
     """The latents that place a bump or a step among the data, on the way to these nodes.
 
     A difference between a latent and data may pass through one monotone function, as in a
@@ -95,11 +97,11 @@ def located_in(graph: Dependence, nodes: list[Node]) -> set[str]:
         elif curved and node.name not in ("sqrt", "cholesky"):
             curves[node] += 1 if node.name in _MONOTONE - {"pow"} else 2
         if curves[node] > 1:
-            found |= graph.behind(*shifted)
+            found |= graph.depends_on(*shifted)
     return found
 
 
-def _is_shift(graph: Dependence, node: Node) -> bool:
+def _is_shift(graph: FactorGraph, node: Node) -> bool:
     """Whether a node may cross zero at a row of the data that a latent chooses."""
     if node.name not in ("add", "sub", "log", "dot_general"):
         return False
@@ -108,9 +110,9 @@ def _is_shift(graph: Dependence, node: Node) -> bool:
         return False
     if node.name == "log":
         return True
-    signed = any(graph.latents[name].unbounded for name in graph.behind(node))
+    signed = any(graph.latents[name].unbounded for name in graph.depends_on(node))
     signed |= any(x.name == "neg" for x in node.inputs) or any((x < 0).any() for x in data)
-    first, second = map(graph.behind, node.inputs)
+    first, second = map(graph.depends_on, node.inputs)
     # The distances between inputs that share one length scale do not move with it.
     return first != second and (node.name == "sub" or signed)
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 
 from bayeslearn.program.function import Code, Data
 from bayeslearn.program.proposals import conditional_draw
-from bayeslearn.program.structure.dependence import STATIC, Dependence, Free, pytree
+from bayeslearn.program.structure.factor_graph import STATIC, FactorGraph, Free, pytree
 from bayeslearn.program.target import Target
 from bayeslearn.program.tracing import FrozenLayout, flatten, unflatten
 
 
 @pytree
-class OwnConditional:
+class UserConditional:
     """Its density is over the site's own values, not the unconstrained ones."""
 
     data: Data
@@ -28,9 +28,9 @@ class OwnConditional:
         return unflatten(position, layout), log_density
 
 
-def own_conditional(graph: Dependence, name: str, given: Callable[[Any], Any]) -> OwnConditional:
+def own_conditional(graph: FactorGraph, name: str, given: Callable[[Any], Any]) -> UserConditional:
     function = conditional_draw(graph.target, name, given)
-    return OwnConditional(function.arrays, function.code, tuple(graph.target.trace.layout.items()))
+    return UserConditional(function.arrays, function.code, tuple(graph.target.trace.layout.items()))
 
 
 @pytree
@@ -55,7 +55,7 @@ class Mismatch:
         def log_ratio(conditional: Any, key: jax.Array) -> jax.Array:
             drawn, log_density = conditional.draw(free, key)
             prior, likelihood, jacobian = self.code(self.data, flatten(free | drawn, layout))
-            jacobian = 0 if isinstance(conditional, OwnConditional) else jacobian
+            jacobian = 0 if isinstance(conditional, UserConditional) else jacobian
             return prior + likelihood + jacobian - log_density
 
         def gap(conditional: Any) -> jax.Array:

@@ -6,17 +6,17 @@ from bayeslearn.program.graph import Node, upstream
 from bayeslearn.program.sites import Trace
 
 
-class Lineage:
+class Dependencies:
     """Latents are found by their parts of the position, which a `scan` reads for their values."""
 
     def __init__(self, trace: Trace) -> None:
         self.sites = trace.sites
         self.latents = {site.name: site for site in trace.having("latent")}
-        self._behind = {x.free: frozenset([name]) for name, x in self.latents.items() if x.free}
+        self._depends_on = {x.free: frozenset([name]) for name, x in self.latents.items() if x.free}
 
-    def behind(self, *nodes: Node | None) -> frozenset[str]:
+    def depends_on(self, *nodes: Node | None) -> frozenset[str]:
         """The latents that any of these nodes depend on."""
-        known, given = self._behind, [node for node in nodes if node]
+        known, given = self._depends_on, [node for node in nodes if node]
         for node in upstream(given, stop=known):
             if node not in known:
                 operands = () if node.constant else node.inputs
@@ -26,7 +26,7 @@ class Lineage:
     def parents(self, name: str) -> set[str]:
         """The other latents that a site's value or density reads."""
         site = self.sites[name]
-        return {*self.behind(site.value, site.total, *site.parameters.values())} - {name}
+        return {*self.depends_on(site.value, site.total, *site.parameters.values())} - {name}
 
     def ancestors(self, names: Collection[str]) -> set[str]:
         """The parents of these sites, their parents, and so on."""

@@ -8,9 +8,9 @@ from typing import Any, dataclass_transform
 import jax
 import jax.numpy as jnp
 
+from bayeslearn.program.dependencies import Dependencies
 from bayeslearn.program.function import Code, Data, Function
 from bayeslearn.program.graph import Node, upstream
-from bayeslearn.program.lineage import Lineage
 from bayeslearn.program.sites import Site
 from bayeslearn.program.target import Target
 
@@ -27,7 +27,7 @@ STATIC = {"static": True}
 
 
 @pytree
-class Part:
+class Subgraph:
     """Some nodes as a function of the latents, which carries its own data."""
 
     data: Data
@@ -43,13 +43,13 @@ class Part:
 class Total:
     """The terms of the log density that some latents enter."""
 
-    terms: Part
+    terms: Subgraph
 
     def __call__(self, free: Free) -> jax.Array:
         return sum(self.terms(free), jnp.zeros(()))
 
 
-class Dependence(Lineage):
+class FactorGraph(Dependencies):
     """A Target's graph, cut at each latent."""
 
     def __init__(self, target: Target) -> None:
@@ -57,11 +57,11 @@ class Dependence(Lineage):
         self.target = target
         self._entered: dict[str, set[str]] = defaultdict(set)
         for site in self.sites.values():
-            for name in self.behind(site.total, site.log_jacobian):
+            for name in self.depends_on(site.total, site.log_jacobian):
                 self._entered[name].add(site.name)
         # A value whose bounds are other latents is not a variable of its own.
         self._origins = {site.free for site in self.latents.values() if site.free} | {
-            site.value for site in self.latents.values() if len(self.behind(site.value)) == 1
+            site.value for site in self.latents.values() if len(self.depends_on(site.value)) == 1
         }
 
     def entered_by(self, *names: str) -> list[Site]:
@@ -78,16 +78,16 @@ class Dependence(Lineage):
             if not (node.constant or node in self._origins):
                 yield node
 
-    def part(self, outputs: Any, valued: Collection[str] = ()) -> Part:
+    def part(self, outputs: Any, valued: Collection[str] = ()) -> Subgraph:
         """The latents named in `valued` are given as values, and the others unconstrained."""
-        needed = self.behind(*jax.tree.leaves(outputs))
+        needed = self.depends_on(*jax.tree.leaves(outputs))
         inputs: Mapping[str, Any] = {
             name: site.value if name in valued else site.free
             for name, site in self.latents.items()
             if name in needed
         }
         function = Function(list(inputs.values()), outputs, self.target.device)
-        return Part(function.arrays, function.code, tuple(inputs), function.work)
+        return Subgraph(function.arrays, function.code, tuple(inputs), function.work)
 
     def total(self, sites: Iterable[Site]) -> Total:
         """The log density of the unconstrained latents, as far as these sites give it."""

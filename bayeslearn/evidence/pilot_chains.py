@@ -1,7 +1,7 @@
 """Look for missed modes with short chains, where the optimiser cannot.
 
 In a funnel every climb falls into the neck, and with very many parameters there is no Hessian to
-weigh a peak by. A chain needs neither.
+weigh a mode by. A chain needs neither.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.optimize.newton import Peak
+from bayeslearn.optimize.modes import dominant_modes
+from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import DENSITY, Objective
-from bayeslearn.optimize.search import weighty
 from bayeslearn.optimize.starts import affordable_starts, dispersed
 from bayeslearn.program.target import Target
 from bayeslearn.runtime.progress import Progress
@@ -30,12 +30,15 @@ _LENGTHS = (45, 180)  # a scout that is only slow to arrive gets a second, longe
 _BEYOND = 2.0  # standard deviations past the furthest draw
 
 
-def needs_scouts(peaks: Sequence[Peak]) -> bool:
-    return not peaks or not all(peak.settled for peak in peaks)
+def needs_pilot_chains(modes: Sequence[Mode]) -> bool:
+    return not modes or not all(mode.converged for mode in modes)
 
 
-def scout_problems(
-    run: hamiltonian.Run, positions: np.ndarray, rng: np.random.Generator, workers: Workers
+def pilot_chain_problems(
+    run: hamiltonian.HamiltonianRun,
+    positions: np.ndarray,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> list[str]:
     """A sentence if a scout settles where `positions` never go, in a region that may hold mass."""
     target = run.target
@@ -47,26 +50,28 @@ def scout_problems(
     # Half of the scouts keep the scales of a real draw, so that they need not cross the funnel.
     draws = rng.choice(positions.reshape(-1, target.size), len(scattered.positions))
     moved = np.where(np.isfinite(target.prior_range[1]), scattered.positions, draws)
-    starts = objective.climb(np.vstack([scattered.positions[::2], moved[1::2]]), evaluations=10)
+    starts = objective.maximize(np.vstack([scattered.positions[::2], moved[1::2]]), evaluations=10)
     starts = starts.take(np.isfinite(starts.values))
     for length in _LENGTHS:
-        scouts = run.scout(hamiltonian.Start(*starts, run.tuning.metric), length, rng, workers)
-        beyond = _beyond(run, scouts, positions)
+        pilots = run.pilot_chains(
+            hamiltonian.Start(*starts, run.tuning.metric), length, rng, workers
+        )
+        beyond = _beyond(run, pilots, positions)
         if not (away := beyond.max(axis=1) >= _BEYOND).any():
             return []
-        starts = objective.evaluate(scouts.positions[away, -1])
-    site = str(target.owners[beyond.max(axis=0).argmax()])
+        starts = objective.evaluate(pilots.positions[away, -1])
+    site = str(target.site_of_coordinate[beyond.max(axis=0).argmax()])
     return [f"{ANOTHER_MODE} It differs most in {site!r}."]
 
 
-def _beyond(run: hamiltonian.Run, scouts: Records, positions: np.ndarray) -> np.ndarray:
+def _beyond(run: hamiltonian.HamiltonianRun, pilots: Records, positions: np.ndarray) -> np.ndarray:
     """How far past the draws each scout ended, in each coordinate. Zero where it found no mass."""
-    length = scouts.lp.shape[1]
-    scouts, own = (each.take(np.s_[:, -length // 3 :]) for each in (scouts, run.records))
+    length = pilots.lp.shape[1]
+    pilots, own = (each.take(np.s_[:, -length // 3 :]) for each in (pilots, run.records))
     gap = negligible_gap(own, longer=length / _LENGTHS[0])
-    theirs, ours = (log_masses(each, run.tuning.metric) for each in (scouts, own))
+    theirs, ours = (log_masses(each, run.tuning.metric) for each in (pilots, own))
     low, high = positions.min(axis=(0, 1)), positions.max(axis=(0, 1))
-    past = np.maximum(low - scouts.positions, scouts.positions - high).min(axis=1)
+    past = np.maximum(low - pilots.positions, pilots.positions - high).min(axis=1)
     spread = np.maximum(positions.std(axis=(0, 1)), 1e-150)
     return (theirs > np.median(ours) - gap)[:, None] * past / spread
 
@@ -74,16 +79,16 @@ def _beyond(run: hamiltonian.Run, scouts: Records, positions: np.ndarray) -> np.
 def resume(
     target: Target,
     positions: np.ndarray,
-    peaks: Sequence[Peak],
+    modes: Sequence[Mode],
     draws: int,
     rng: np.random.Generator,
     workers: Workers,
-) -> hamiltonian.Run:
+) -> hamiltonian.HamiltonianRun:
     """Carry on, with our own sampler, from where another one stopped."""
-    modes, _ = weighty(peaks)
+    dominant, _ = dominant_modes(modes)
     points = Objective(target, DENSITY, workers).evaluate(positions[:, -1])
     # Chains that never moved say nothing of a coordinate's scale.
     scales = np.where(np.ptp(positions, axis=(0, 1)) > 0, positions.std((0, 1)), 1.0)
-    first = metric.from_factor(modes[0].factor) if modes else metric.diagonal(scales)
+    first = metric.from_factor(dominant[0].factor) if dominant else metric.diagonal(scales)
     start = hamiltonian.Start(*points, first)
     return hamiltonian.sample(target, start, NUTS(), draws, rng, workers, Progress(shown=False))

@@ -17,9 +17,9 @@ from jax.scipy.special import gammaln
 from bayeslearn.program.affine import REARRANGING, linear_operands
 from bayeslearn.program.graph import Node, value_of
 from bayeslearn.program.sites import Site
-from bayeslearn.program.structure.dependence import (
+from bayeslearn.program.structure.factor_graph import (
     STATIC,
-    Dependence,
+    FactorGraph,
     Free,
     Total,
     is_plain,
@@ -157,10 +157,10 @@ def _log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
     return jax.lax.while_loop(lambda carry: carry[2].any(), attempt, start)[1] + jnp.log(d) + boost
 
 
-def conjugate_site(graph: Dependence, name: str) -> ConjugateSite | None:
+def conjugate_site(graph: FactorGraph, name: str) -> ConjugateSite | None:
     site = graph.latents[name]
     children = [child for child in graph.entered_by(name) if child is not site]
-    if not is_plain(site) or name in graph.behind(*site.parameters.values()):
+    if not is_plain(site) or name in graph.depends_on(*site.parameters.values()):
         return None
 
     def total() -> Total:
@@ -169,7 +169,7 @@ def conjugate_site(graph: Dependence, name: str) -> ConjugateSite | None:
 
     def power(child: Site, parameter: str, scaled: bool = True) -> float:
         others = [node for own, node in child.parameters.items() if own != parameter]
-        if not is_plain(child) or name in graph.behind(child.value, *others):
+        if not is_plain(child) or name in graph.depends_on(child.value, *others):
             return math.nan
         return _power(graph, site, child.parameters[parameter], scaled)
 
@@ -197,7 +197,7 @@ def _is_unit_uniform(site: Site) -> bool:
     )
 
 
-def _is_power_law(graph: Dependence, site: Site, child: Site) -> bool:
+def _is_power_law(graph: FactorGraph, site: Site, child: Site) -> bool:
     """Whether a site is a factor such as Jeffreys's, a constant times the log of a power."""
     if child.role != "factor" or child.mask or child.scale:
         return False
@@ -210,14 +210,14 @@ def _is_power_law(graph: Dependence, site: Site, child: Site) -> bool:
     return node.name == "log" and math.isfinite(_power(graph, site, node.inputs[0], scaled=True))
 
 
-def _power(graph: Dependence, site: Site, node: Node, scaled: bool) -> float:
+def _power(graph: FactorGraph, site: Site, node: Node, scaled: bool) -> float:
     """k, if each entry of the node is free of the site or a multiple of one value to the power k.
 
     Unless `scaled`, the entries must be the values themselves. NaN means neither.
     """
     if node is site.value:
         return 1.0
-    inside = [place for place, x in enumerate(node.inputs) if site.name in graph.behind(x)]
+    inside = [place for place, x in enumerate(node.inputs) if site.name in graph.depends_on(x)]
     if node is site.free or not (node.name in _SELECTING or scaled):
         return math.nan
     exponent = _exponent(node, inside)
