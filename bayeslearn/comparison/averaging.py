@@ -47,14 +47,16 @@ def averaged(fits: Sequence[Fit], weights: np.ndarray, new: Any, site: str | Non
         expected = _by_block(_mixed_angles, [part.expected for part in parts], weights)
         return Prediction(expected, simulate, circular=True)
     expected = _by_block(_mixed, [part.expected for part in parts], weights)
-    laws = [part.observation or part.simulated for part in parts]
+    distributions = [part.observation or part.simulated for part in parts]
     if all(part.observation for part in parts):
-        return Prediction(expected, simulate, observation=_by_block(_mixed, laws, weights))
-    if not any(isinstance(law, InBlocks) and law.block < law.size for law in laws):
+        return Prediction(expected, simulate, observation=_by_block(_mixed, distributions, weights))
+    if not any(isinstance(each, InBlocks) and each.block < each.size for each in distributions):
         return Prediction(expected, simulate)
-    laws = [law or Drawn(part.draws) for law, part in zip(laws, parts, strict=True)]
+    distributions = [
+        each or Drawn(part.draws) for each, part in zip(distributions, parts, strict=True)
+    ]
     mix = _mixed if any(part.observation for part in parts) else _mixed_draws
-    return Prediction(expected, simulate, simulated=_by_block(mix, laws, weights))
+    return Prediction(expected, simulate, simulated=_by_block(mix, distributions, weights))
 
 
 def _by_block(mix: Mix, parts: Sequence[Any], weights: np.ndarray) -> Marginals:
@@ -75,12 +77,14 @@ def _by_block(mix: Mix, parts: Sequence[Any], weights: np.ndarray) -> Marginals:
 
 def _mixed(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
     """Exact for Student-t mixtures with one df, as those of default priors on one table are."""
-    laws = [part for part in parts if isinstance(part, StudentMixture)]
-    if len(laws) < len(parts) or len({law.df for law in laws}) > 1:
+    distributions = [part for part in parts if isinstance(part, StudentMixture)]
+    if len(distributions) < len(parts) or len({each.df for each in distributions}) > 1:
         return _Mixture(parts, weights)
-    shares = np.concatenate([share * law.weights for share, law in zip(weights, laws, strict=True)])
-    arrays = (np.broadcast_arrays(law.loc, law.scale) for law in laws)
-    return StudentMixture(shares, laws[0].df, *np.concatenate(list(arrays), axis=-1))
+    shares = np.concatenate(
+        [share * each.weights for share, each in zip(weights, distributions, strict=True)]
+    )
+    arrays = (np.broadcast_arrays(each.loc, each.scale) for each in distributions)
+    return StudentMixture(shares, distributions[0].df, *np.concatenate(list(arrays), axis=-1))
 
 
 def _mixed_draws(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
@@ -95,22 +99,14 @@ def _mixed_angles(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
     return Circular(angles, -np.pi, lambda x: Weighted(x, np.repeat(weights, _ANGLES) / _ANGLES))
 
 
-def _prediction(fit: Any, rivals: Sequence[Fit], new: Any, site: str | None) -> Prediction:
-    if not hasattr(fit, "target"):
+def _prediction(fit: Fit, rivals: Sequence[Fit], new: Any, site: str | None) -> Prediction:
+    if fit.bound.ready_made:
         return fit.predict(new)
     if isinstance(new, Mapping):
         # A program refuses an argument that it lacks, but a rival may need it.
-        theirs = {name for rival in rivals for name in new if _takes(rival, name)}
-        new = {name: new[name] for name in new if _takes(fit, name) or name not in theirs}
+        theirs = {name for rival in rivals for name in rival.bound.inputs} - fit.bound.inputs
+        new = {name: new[name] for name in new if name not in theirs}
     return fit.predict(new, site=site)
-
-
-def _takes(fit: Any, name: str) -> bool:
-    if not hasattr(fit, "target"):
-        return hasattr(fit, "problem") and name in fit.regression.design.coding.levels
-    from bayeslearn.program.arguments import parameters  # exact fits load no JAX
-
-    return name in parameters(fit.target.program) or name in fit.target.arguments.values
 
 
 class _Mixture(Marginals):

@@ -80,6 +80,11 @@ class Model[P: Posterior](ABC):
     def criteria(self, posterior: P, at: Estimate) -> Criteria:
         """Raises a `ModelError` where they are not valid."""
 
+    @property
+    def inputs(self) -> set[str]:
+        """The names of the arguments or columns that a prediction can be given."""
+        return set()
+
     def parameters(self, sites: Sites) -> Sites:
         """From values of a posterior's sites, which may share any leading axes."""
         return sites

@@ -22,7 +22,7 @@ from bayeslearn.posterior.prediction import Prediction
 from bayeslearn.posterior.samples import Samples
 from bayeslearn.program import description, measures
 from bayeslearn.program.agreement import trial_draws
-from bayeslearn.program.arguments import program_name
+from bayeslearn.program.arguments import parameters, program_name
 from bayeslearn.program.new_rows import Predictor
 from bayeslearn.program.probing import undefined_priors
 from bayeslearn.program.rows import picked
@@ -63,6 +63,10 @@ class ProgramModel(Model[Samples]):
     @property
     def unbound(self) -> Any:
         return self.target.program
+
+    @property
+    def inputs(self) -> set[str]:
+        return {*parameters(self.target.program), *self.target.arguments.values}
 
     def shapes(self, posterior: Samples) -> dict[str, tuple[int, ...]]:
         return {site: node.shape for site, node in posterior.nodes.items()}

@@ -66,6 +66,10 @@ class RegressionModel(Model["Solved"]):
     def unbound(self) -> Any:
         return self.regression.model
 
+    @property
+    def inputs(self) -> set[str]:
+        return set(self.regression.design.coding.levels)
+
     def parameters(self, sites: Sites) -> Sites:
         degree = {"degree": sites["degree"]} if self.degrees else {}
         return degree | self.regression.sites(self.regression.coefficients(sites))

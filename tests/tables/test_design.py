@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bayeslearn.errors import DataError, ModelError
+from bayeslearn.families import Bernoulli, Gaussian
 from bayeslearn.tables.design import design
 
 
@@ -25,11 +26,11 @@ def table():
 
 
 def linear(formula, data, **options):
-    return design(formula, data, response="continuous", **options)
+    return design(formula, data, family=Gaussian(), **options)
 
 
 def binary(values, **options):
-    return design("y ~ 1", {"y": values}, response="binary", **options)
+    return design("y ~ 1", {"y": values}, family=Bernoulli(), **options)
 
 
 FORMULAS = [
@@ -293,37 +294,37 @@ def test_dotted_names_work_inside_transforms(table):
     dotted = table.rename(columns={"x": "Petal.Width", "g": "site.id"})
     plain = "y ~ log(x) + I((x - x.mean())**2) + C(g, contr.sum)"
     formula = plain.replace("x", "Petal.Width").replace("(g,", "(site.id,")
-    built = design(formula, dotted, response="continuous")
+    built = design(formula, dotted, family=Gaussian())
     assert built.columns[1] == "log(Petal.Width)"
-    assert_array_equal(built.x, design(plain, table, response="continuous").x)
+    assert_array_equal(built.x, design(plain, table, family=Gaussian()).x)
 
 
 def test_a_gap_in_a_lone_column_is_a_missing_value(table):
     with pytest.raises(DataError, match="'y' has 1 missing value"):
-        design("y ~ 1", {"y": [1, None, 3, 4]}, response="continuous")
+        design("y ~ 1", {"y": [1, None, 3, 4]}, family=Gaussian())
     with pytest.raises(DataError, match="'x' has 1 missing value"):
-        design("y ~ x", table, response="continuous").rows({"x": [1, np.nan, 3]})
+        design("y ~ x", table, family=Gaussian()).rows({"x": [1, np.nan, 3]})
 
 
 def test_measurements_with_a_unit_are_not_a_factor_but_doses_are(table):
     table["mass"], table["dose"] = [f"{n % 12}.5 kg" for n in range(36)], ["5 mg", "10 mg"] * 18
     with pytest.raises(DataError, match=r"'mass'.*'0.5 kg'.*unit"):
-        design("y ~ mass", table, response="continuous")
-    assert design("y ~ dose", table, response="continuous").categorical == {"dose"}
+        design("y ~ mass", table, family=Gaussian())
+    assert design("y ~ dose", table, family=Gaussian()).categorical == {"dose"}
 
 
 def test_series_in_different_orders_are_refused(table):
     with pytest.raises(DataError, match="'y' and 'x' have the same index in different orders"):
-        design("y ~ x", {"y": table["y"], "x": table["x"].sort_values()}, response="continuous")
+        design("y ~ x", {"y": table["y"], "x": table["x"].sort_values()}, family=Gaussian())
 
 
 def test_a_natural_spline_beside_an_intercept_is_told_its_option(table):
     with pytest.raises(DataError, match="constraints='center'"):
-        design("y ~ cr(x, df=4)", table, response="continuous")
+        design("y ~ cr(x, df=4)", table, family=Gaussian())
 
 
 @pytest.mark.parametrize("mark", ["\u200b", "\ufeff", "\x07"])
 def test_an_invisible_character_makes_no_new_level(table, mark):
     table.loc[0, "g"] += mark
     with pytest.raises(DataError, match="'g' has both 'c' and"):
-        design("y ~ g", table, response="continuous")
+        design("y ~ g", table, family=Gaussian())

@@ -102,10 +102,11 @@ sys.modules["pyarrow"] = None
 import polars as pl
 import bayeslearn.tables.frames
 assert "formulaic" not in sys.modules
+from bayeslearn.families import Bernoulli
 from bayeslearn.tables.design import design
 order = pl.Series(["b", "a", "b", "a"], dtype=pl.Enum(["b", "a"]))
 table = pl.DataFrame({"y": ["no", "yes", "yes", "no"], "g": order})
-assert design("y ~ g", table, response="binary").columns == ("Intercept", "g[T.a]")
+assert design("y ~ g", table, family=Bernoulli()).columns == ("Intercept", "g[T.a]")
 assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayeslearn as bl
 from bayeslearn.errors import DataError, ModelError
+from bayeslearn.families import Bernoulli, Gaussian
 from bayeslearn.tables.design import design
 
 RNG = np.random.default_rng(2)
@@ -19,7 +20,7 @@ LONG = 10**17
 
 
 def linear(formula, data=TABLE, **options):
-    return design(formula, data, response="continuous", **options)
+    return design(formula, data, family=Gaussian(), **options)
 
 
 def with_levels(levels, formula="y ~ w", kind=list):
@@ -199,7 +200,7 @@ def test_twins_are_found_in_a_categorical_and_in_a_binary_response():
     assert len(with_levels(["a", "a ", "b"], kind=pd.Categorical).columns) == 2
     for classes, message in ((["ill", "Ill"], "both"), (["yes", "?"], "missing value")):
         with pytest.raises(DataError, match=message):
-            design("y ~ 1", {"y": classes * 2}, response="binary")
+            design("y ~ 1", {"y": classes * 2}, family=Bernoulli())
 
 
 @pytest.mark.parametrize(

@@ -194,8 +194,9 @@ def test_densities_under_different_measures_are_not_compared(law, y, tmp_path):
             bl.bayes_factor(each, normal)
 
 
-def test_a_file_that_holds_no_measure_takes_it_from_the_program():
+def test_a_file_that_holds_no_measure_takes_it_from_the_program(tmp_path):
     fit = bl.fit(lambda y: counted(y, rate()), {"y": COUNTS}, seed=0)
     unknown = {"y": fit.observed["y"]._replace(measure=None, weights=None)}
     assert fingerprint(unknown.values()).measure is None
-    assert replace(fit, observed=unknown).fingerprint == fit.fingerprint
+    bl.Fit(replace(fit.bound, observed=unknown), fit.posterior).save(tmp_path / "fit.nc")
+    assert bl.load(tmp_path / "fit.nc", fit.model).fingerprint == fit.fingerprint
