@@ -11,7 +11,10 @@ from bayeslearn.families.family import Family, Response
 if TYPE_CHECKING:
     import pandas as pd
 
-_LARGEST_MEAN = 1e18  # that NumPy draws from, and beyond which a count has no 64-bit integer
+# Beyond this total, rounding in the sum of y * eta shows in the third decimal of the log evidence.
+_LARGEST_TOTAL = 1e12
+# NumPy draws from no larger mean, and the noise about one is a billionth of it.
+_LARGEST_MEAN = 1e18
 
 
 class Poisson(Family):
@@ -26,6 +29,12 @@ class Poisson(Family):
             raise DataError(
                 f"The response {column.name!r} must hold counts, but has {counts[stray][0]:g} in "
                 f"row {column.index[stray][0]}."
+            )
+        if counts.sum() > _LARGEST_TOTAL:
+            raise DataError(
+                f"The counts in {column.name!r} add up to {counts.sum():.3g}, and beyond "
+                f"{_LARGEST_TOTAL:g} rounding error spoils a Poisson likelihood. Counts so large "
+                "are as good as continuous: fit their logarithm with bl.Linear."
             )
         return Response(counts)
 
@@ -52,7 +61,9 @@ class Poisson(Family):
         return y * eta - centre * np.expm1(eta) + constant
 
     def simulate(self, eta: np.ndarray, sigma: Any, rng: np.random.Generator) -> np.ndarray:
-        return rng.poisson(np.minimum(self.mean(eta), _LARGEST_MEAN))
+        """As floats, since far from the fitted rows a count can exceed every integer type."""
+        mean = self.mean(eta)
+        return np.where(mean < _LARGEST_MEAN, rng.poisson(np.minimum(mean, _LARGEST_MEAN)), mean)
 
     def score_and_weight(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = self.mean(eta)

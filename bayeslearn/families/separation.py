@@ -1,4 +1,4 @@
-"""Whether a logistic likelihood has a maximum."""
+"""Separation of two classes (Albert and Anderson 1984), which leaves a likelihood no maximum."""
 
 import numpy as np
 from scipy import linalg

@@ -9,20 +9,32 @@ import pandas as pd
 from scipy import special
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.learning.expectation_maximisation import EM, announce, iterate
+from bayeslearn.learning.expectation_maximisation import EM, iterate, warn_unless_converged
 from bayeslearn.montecarlo.conventions import unmasked
+from bayeslearn.reports.page import Block, Table
 from bayeslearn.tables.indexes import require_aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CensoredNormal(EM):
-    """`value` and `se` are Series of `mean` and `variance`. `censored` is a count."""
+    """The `EM` run of `censored_normal`.
+
+    Attributes:
+        value: A Series of the `mean` and the `variance`.
+        se: Their standard errors, from the observed information. NaN unless `converged`.
+        censored: How many values were censored.
+
+    Example:
+        >>> found = bl.learning.censored_normal(table["y"], upper=8)
+        >>> found.censored, found.se.index.tolist()
+        (2, ['mean', 'variance'])
+    """
 
     se: pd.Series
     censored: int
 
-    def _shown(self) -> str:
-        return pd.DataFrame({"value": self.value, "se": self.se}).to_string()
+    def _estimates(self) -> Block:
+        return Table(pd.DataFrame({"value": self.value, "se": self.se}), {"value": ".7g"})
 
 
 class _Normal(NamedTuple):
@@ -64,15 +76,15 @@ class _Sample(NamedTuple):
         second = self.squares_about(at.mean) + at.variance * self.counts @ (1 + z * hazard)
         return _Normal(at.mean + first / rows, second / rows - (first / rows) ** 2)
 
-    def errors(self, at: _Normal) -> np.ndarray:
+    def standard_errors(self, at: _Normal) -> np.ndarray:
         """From the observed information in the mean and the sd, both in units of the sd."""
         (z, hazard), sd = self.tails(at), math.sqrt(at.variance)
-        bend = hazard * (hazard - z)
-        of_mean = self.exact + self.counts @ bend
+        curvature = hazard * (hazard - z)
+        of_mean = self.exact + self.counts @ curvature
         of_both = 2 * self.exact * (self.centre - at.mean) / sd
-        of_both += self.counts @ (self.sides * (z * bend + hazard))
+        of_both += self.counts @ (self.sides * (z * curvature + hazard))
         of_sd = 3 * self.squares_about(at.mean) / at.variance - self.exact
-        of_sd += self.counts @ (z**2 * bend + 2 * z * hazard)
+        of_sd += self.counts @ (z**2 * curvature + 2 * z * hazard)
         covariance = np.linalg.inv([[of_mean, of_both], [of_both, of_sd]])
         return np.sqrt(np.diag(covariance)) * [sd, 2 * at.variance]
 
@@ -85,12 +97,21 @@ def censored_normal(
     start: tuple[float, float] | None = None,
     steps: int = 100_000,
 ) -> CensoredNormal:
-    """The maximum-likelihood mean and variance, by EM, with their standard errors.
+    """The maximum-likelihood mean and variance of a censored normal sample, by EM.
 
     Args:
         x: The values. One at or beyond a limit counts only as lying beyond it.
         lower, upper: One limit for all values, or one for each.
-        start: A mean and a variance.
+        start: A mean and a variance. By default, those of the values clipped to their limits.
+        steps: The most that are taken.
+
+    Returns:
+        A `CensoredNormal`, with the estimates and their standard errors.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal(10, 2, 1000)
+        >>> bl.learning.censored_normal(x, upper=11).value.round().tolist()
+        [10.0, 4.0]
     """
     sample, values = _read(x, lower, upper)
     if start is None:
@@ -98,11 +119,11 @@ def censored_normal(
     elif np.shape(start) != (2,) or not start[1] > 0:
         raise ModelError(f"start is a mean and a positive variance, not {start!r}.")
     run = iterate(sample.step, sample.log_likelihood, _Normal(*start), 1e-13, steps)
-    errors = sample.errors(run.value) if run.converged else np.full(2, np.nan)
+    errors = sample.standard_errors(run.value) if run.converged else np.full(2, np.nan)
     value = pd.Series(run.value._asdict(), name="value")
     se = pd.Series(errors, value.index, name="se")
     fields = vars(run) | {"value": value}
-    return announce(CensoredNormal(**fields, se=se, censored=int(sample.counts.sum())))
+    return warn_unless_converged(CensoredNormal(**fields, se=se, censored=int(sample.counts.sum())))
 
 
 def _read(x: Any, lower: Any, upper: Any) -> tuple[_Sample, np.ndarray]:

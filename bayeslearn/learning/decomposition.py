@@ -14,6 +14,7 @@ from bayeslearn.learning.estimates import Estimate, average
 from bayeslearn.learning.learners import Learner, require_affordable
 from bayeslearn.learning.tables import length, regular
 from bayeslearn.montecarlo.functions import in_float64
+from bayeslearn.reports.page import Block
 from bayeslearn.runtime.executors import each
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.runtime.seeds import choose_seed
@@ -29,14 +30,30 @@ _LEAST_BYTES_A_ROW = 64  # a predictor and a response, in the tables, the design
 class _Decomposition(Estimate):
     irreducible: Estimate
 
-    def __repr__(self) -> str:
+    def _page(self) -> list[Block]:
         names = [field.name for field in fields(self)[len(fields(Estimate)) :]]
-        return "\n".join([super().__repr__(), *(f"  {n} {getattr(self, n)}" for n in names)])
+        return [*super()._page(), self._parts(*names)]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ApproximationEstimation(_Decomposition):
-    """The risk of one fit is `irreducible` + `approximation` + `estimation`."""
+    """The squared-error risk of one fit, and the three `Estimate`s that add up to it.
+
+    Attributes:
+        irreducible: The risk of the true mean.
+        approximation: What the model's best function adds to that.
+        estimation: What the fit adds to the best function's risk.
+
+    Example:
+        >>> def generate(rng, rows):
+        ...     x = rng.normal(size=rows)
+        ...     return {"x": x, "y": rng.normal(2 * x)}
+        >>> parts = bl.learning.approximation_estimation(
+        ...     "y ~ 1", table, generate, lambda new: 2 * new["x"], seed=0
+        ... )
+        >>> round(parts.irreducible.value), round(parts.estimation.value)
+        (1, 25)
+    """
 
     approximation: Estimate
     estimation: Estimate
@@ -44,7 +61,23 @@ class ApproximationEstimation(_Decomposition):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BiasVariance(_Decomposition):
-    """The mean risk over training sets is `irreducible` + `squared_bias` + `variance`."""
+    """The squared-error risk over training sets, and the three `Estimate`s that add up to it.
+
+    Attributes:
+        irreducible: The risk of the true mean.
+        squared_bias: The mean squared distance from it of the average prediction.
+        variance: That of the predictions between training sets.
+
+    Example:
+        >>> def generate(rng, rows):
+        ...     x = rng.normal(size=rows)
+        ...     return {"x": x, "y": rng.normal(2 * x)}
+        >>> parts = bl.learning.bias_variance(
+        ...     "y ~ 1", generate, lambda new: 2 * new["x"], rows=5, repeats=200, seed=0
+        ... )
+        >>> round(parts.irreducible.value), round(parts.squared_bias.value)
+        (1, 4)
+    """
 
     squared_bias: Estimate
     variance: Estimate
@@ -61,16 +94,32 @@ def approximation_estimation(
     seed: int | None = None,
     executor: Executor | None = None,
 ) -> ApproximationEstimation:
-    """Split the risk of a model that is fitted to `data`.
+    """Split the squared-error risk of a fit into irreducible, approximation and estimation error.
 
     The approximation error is that of the model's best function: the projection of the truth on a
     linear model's columns, or else a fit to `points` rows. The estimation error is the rest.
 
     Args:
+        model, response: As for `cross_validate`.
+        data: The table to fit.
         generate: From a NumPy generator and a count to a table of so many rows.
         truth: From a table to the expected response at each row.
         points: The new rows over which each loss is averaged.
+        seed: The same seed gives the same result. None picks one and records it.
         executor: A `concurrent.futures` executor to run the two fits on.
+
+    Returns:
+        An `ApproximationEstimation`, with a standard error for each part.
+
+    Example:
+        >>> def generate(rng, rows):
+        ...     x = rng.normal(size=rows)
+        ...     return {"x": x, "y": rng.normal(2 * x)}
+        >>> parts = bl.learning.approximation_estimation(
+        ...     "y ~ 1", table, generate, lambda new: 2 * new["x"], seed=0
+        ... )
+        >>> round(parts.approximation.value)
+        4
     """
     require_count("points", points, 100)
     _require_room(2 * points, "Use fewer points.")
@@ -107,10 +156,30 @@ def bias_variance(
     seed: int | None = None,
     executor: Executor | None = None,
 ) -> BiasVariance:
-    """Split the mean risk of a model over `repeats` training sets, each of so many `rows`.
+    """Split the mean squared-error risk into noise, squared bias and variance (Geman et al. 1992).
 
     Batches of ten fits share out the `points`, so that the batches are independent and their
-    spread gives each standard error. The other arguments are those of `approximation_estimation`.
+    spread gives each standard error.
+
+    Args:
+        model, response: As for `cross_validate`.
+        generate, truth, points, seed: As for `approximation_estimation`.
+        rows: The size of each training set.
+        repeats: The number of training sets.
+        executor: A `concurrent.futures` executor to run the batches on.
+
+    Returns:
+        A `BiasVariance`, with a standard error for each part.
+
+    Example:
+        >>> def generate(rng, rows):
+        ...     x = rng.normal(size=rows)
+        ...     return {"x": x, "y": rng.normal(2 * x)}
+        >>> parts = bl.learning.bias_variance(
+        ...     "y ~ 1", generate, lambda new: 2 * new["x"], rows=5, repeats=200, seed=0
+        ... )
+        >>> round(parts.variance.value)
+        1
     """
     require_count("rows", rows, 1)
     require_count("repeats", repeats, 4 * _FITS_PER_BATCH)

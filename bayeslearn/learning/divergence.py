@@ -26,11 +26,23 @@ _SUMMED = 2**18  # values on each side of a discrete distribution's median
 
 
 def kl_divergence(p: Any, q: Any, *, draws: int = 100_000, seed: int | None = None) -> Estimate:
-    """E log(p / q) under p.
+    """The Kullback-Leibler (1951) divergence, E log(p / q) under p, in nats.
 
-    Both are arrays of probabilities, or both are distributions from SciPy or NumPyro. q may also
-    be a `gaussian_kde` or a normalised log density. A scalar SciPy p is integrated or summed, and
-    any other is sampled `draws` times.
+    Args:
+        p: An array of probabilities, or a distribution from SciPy or NumPyro. A scalar SciPy
+            distribution is integrated or summed, and any other is sampled.
+        q: Probabilities if p is. Otherwise a distribution, a `gaussian_kde` or a function that
+            gives a normalised log density.
+        draws: The size of the sample from p, if one is needed.
+        seed: That of the sample. None picks one and records it.
+
+    Returns:
+        An `Estimate`, whose `se` is the Monte Carlo or the numerical error.
+
+    Example:
+        >>> from scipy import stats
+        >>> round(bl.learning.kl_divergence(stats.norm(0, 1), stats.norm(1, 1)).value, 6)
+        0.5
     """
     if _is_array(p) and _is_array(q):
         return Estimate(float(special.rel_entr(*_probabilities(p, q)).sum()), 0.0)
@@ -44,9 +56,18 @@ def kl_divergence(p: Any, q: Any, *, draws: int = 100_000, seed: int | None = No
 
 
 def cross_entropy(p: Any, q: Any, *, draws: int = 100_000, seed: int | None = None) -> Estimate:
-    """The cross-entropy risk of q, which is -E log q under p.
+    """The cross-entropy risk of q, which is -E log q under p, in nats.
 
-    The arguments are those of `kl_divergence`. If q is a distribution, p may also be a sample.
+    Args:
+        p: As for `kl_divergence`. If q is a distribution, it may also be a sample.
+        q, draws, seed: As for `kl_divergence`.
+
+    Returns:
+        An `Estimate`, whose `se` is the sampling or the numerical error.
+
+    Example:
+        >>> round(bl.learning.cross_entropy([0.9, 0.1], [0.5, 0.5]).value, 3)
+        0.693
     """
     if _is_array(p) and _is_array(q):
         return Estimate(float(-special.xlogy(*_probabilities(p, q)).sum()), 0.0)
@@ -116,7 +137,7 @@ def _expected(integrand: Integrand, p: Any, q: Any, draws: int, seed: int | None
     if _discrete(q) not in (None, _discrete(p)):
         raise ModelError("One of p and q is discrete and the other is not, so they do not compare.")
     if _is_scalar_scipy(p):
-        if _is_scalar_scipy(q) and _overhangs(p, *q.support()):
+        if _is_scalar_scipy(q) and _has_mass_outside(p, *q.support()):
             return Estimate(math.inf, 0.0)
         if not _discrete(p):
             return _integrated(integrand, p)
@@ -133,7 +154,7 @@ def _is_scalar_scipy(distribution: Any) -> bool:
     return True
 
 
-def _overhangs(p: Any, least: float, most: float) -> bool:
+def _has_mass_outside(p: Any, least: float, most: float) -> bool:
     """Whether p has mass outside these ends, even too little for a sum or a quadrature to see."""
     low, high = p.support()
     if not is_discrete(p):
@@ -150,15 +171,15 @@ def _integrated(integrand: Integrand, p: Any) -> Estimate:
         values = integrand(x := np.where(_LOGITS < 0, lower, upper))
     # A value that is not finite means that q is 0, unless a quantile has rounded onto the end of
     # the support, or q is one of those whose log density underflows with the density.
-    broken, (low, high) = ~np.isfinite(values), p.support()
-    underflows = np.max(values[~broken], initial=0) > _NEAR_UNDERFLOW
+    undefined, (low, high) = ~np.isfinite(values), p.support()
+    underflows = np.max(values[~undefined], initial=0) > _NEAR_UNDERFLOW
     if not underflows and (values[(low < x) & (x < high)] == np.inf).any():
         return Estimate(math.inf, 0.0)
-    if (central := broken & (tails > 1e-3)).any():
+    if (central := undefined & (tails > 1e-3)).any():
         _defined(values[central])
         raise ModelError("q's density underflows where p has mass. Pass a log density instead.")
-    first = np.max(np.flatnonzero(broken & (_LOGITS < 0)), initial=-1) + 1
-    last = np.min(np.flatnonzero(broken & (_LOGITS > 0)), initial=len(values))
+    first = np.max(np.flatnonzero(undefined & (_LOGITS < 0)), initial=-1) + 1
+    last = np.min(np.flatnonzero(undefined & (_LOGITS > 0)), initial=len(values))
     terms = (values * tails * (1 - tails))[first:last]
     beyond, span = 0.0, round(2 / step)
     for tail in (terms, terms[::-1]):

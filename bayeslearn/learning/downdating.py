@@ -32,14 +32,17 @@ class Factorisation(NamedTuple):
 
     def without(self, rows: np.ndarray) -> LeastSquares | None:
         """None if these rows hold nearly all that is known of some direction."""
-        gone = self.q[rows]
-        left = np.eye(len(self.r)) - gone.T @ gone
-        if np.vdot(gone, gone) > 1 - _LEAST_SHARE and np.linalg.eigvalsh(left)[0] < _LEAST_SHARE:
+        removed = self.q[rows]
+        left = np.eye(len(self.r)) - removed.T @ removed
+        if (
+            np.vdot(removed, removed) > 1 - _LEAST_SHARE
+            and np.linalg.eigvalsh(left)[0] < _LEAST_SHARE
+        ):
             return None
         r = np.linalg.cholesky(left, upper=True) @ self.r
         return LeastSquares(len(self.q) - len(rows), r[:-1, :-1], r[:-1, -1], r[-1, -1] ** 2)
 
-    def one_at_a_time(self, y: np.ndarray) -> tuple[np.ndarray, StudentMixture]:
+    def leave_one_out(self, y: np.ndarray) -> tuple[np.ndarray, StudentMixture]:
         """The rows that can be left out safely, and their predictives under flat priors."""
         rows, complement, residuals = self._removable()
         df = len(y) - len(self.r)
@@ -47,7 +50,7 @@ class Factorisation(NamedTuple):
         loc, scale = y[rows] - residuals / complement, np.sqrt(variance / complement)
         return rows, StudentMixture(np.ones(1), df, loc[:, None], scale[:, None])
 
-    def one_at_a_time_about_the_mean(self, y: np.ndarray) -> tuple[np.ndarray, ...]:
+    def leave_one_out_about_the_mean(self, y: np.ndarray) -> tuple[np.ndarray, ...]:
         """Those rows, and from all others: the mean, the prediction and 1 - R^2.
 
         X must begin with a constant.

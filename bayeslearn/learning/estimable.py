@@ -25,14 +25,16 @@ def submodels(
     Interactions that hold the term go too. Setting the coefficient to 0 instead would make the
     prediction depend on which level happens to be the reference.
     """
-    owners = {at: term for term in design.terms if term not in without for at in design.terms[term]}
-    x, terms = design.x[:, list(owners)], np.array(list(owners.values()), object)
+    term_of_column = {
+        at: term for term in design.terms if term not in without for at in design.terms[term]
+    }
+    x, terms = design.x[:, list(term_of_column)], np.array(list(term_of_column.values()), object)
     if design.spans_constant:  # it must outlive a factor whose indicators add up to it
         x, terms = np.column_stack([np.ones(len(x)), x]), np.r_[[""], terms]
     kept = _independent(x[train])
     scaled = x / np.maximum(np.abs(x).max(axis=0), np.finfo(float).tiny)
-    recipes = np.linalg.lstsq(scaled[train][:, kept], scaled[train][:, ~kept])[0]
-    needs = np.abs(scaled[test][:, ~kept] - scaled[test][:, kept] @ recipes) > 1e-7
+    combinations = np.linalg.lstsq(scaled[train][:, kept], scaled[train][:, ~kept])[0]
+    needs = np.abs(scaled[test][:, ~kept] - scaled[test][:, kept] @ combinations) > 1e-7
     groups: dict[frozenset[str], list[int]] = {}
     patterns, pattern_of = np.unique(needs, axis=0, return_inverse=True)
     for number, pattern in enumerate(patterns):

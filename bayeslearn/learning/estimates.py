@@ -7,12 +7,23 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.montecarlo.conventions import tails
-from bayeslearn.runtime.pickling import Portable
+from bayeslearn.reports.page import Block, Entries, Line, Shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate(Portable):
-    """`seed` repeats the result. It is None where nothing was random."""
+class Estimate(Shown):
+    """A number with its standard error. `float` gives the number.
+
+    Attributes:
+        value: The estimate.
+        se: Its standard error, which is 0 if it is exact.
+        seed: Passing it again repeats the result. None where nothing was random.
+
+    Example:
+        >>> estimate = bl.learning.kl_divergence([1, 0], [0.5, 0.5])
+        >>> round(estimate.value, 3), estimate.se
+        (0.693, 0.0)
+    """
 
     value: float
     se: float
@@ -24,7 +35,18 @@ class Estimate(Portable):
         return self.se / abs(self.value) if self.value else math.inf
 
     def interval(self, prob: float = 0.95) -> np.ndarray:
-        """The value, give or take so many standard errors."""
+        """A normal confidence interval.
+
+        Args:
+            prob: Its coverage.
+
+        Returns:
+            The lower and upper ends.
+
+        Example:
+            >>> bl.learning.Estimate(10.0, 1.0).interval(0.95).round(2).tolist()
+            [8.04, 11.96]
+        """
         return self.value + self.se * special.ndtri(tails(prob))
 
     def __float__(self) -> float:
@@ -33,9 +55,16 @@ class Estimate(Portable):
     def __str__(self) -> str:
         return f"{self.value:.6g} (se {self.se:.2g})"
 
-    def __repr__(self) -> str:
+    def _page(self) -> list[Block]:
+        return [Line(self._heading(), strong=True)]
+
+    def _heading(self) -> str:
         seed = "" if self.seed is None else f", seed {self.seed}"
-        return f"{type(self).__name__}: {self.value:.6g} (se {self.se:.2g}){seed}"
+        return f"{type(self).__name__}: {self}{seed}"
+
+    def _parts(self, *names: str) -> Block:
+        """Those of its fields that add up to it."""
+        return Entries("Parts", {name: str(getattr(self, name)) for name in names}, link=": ")
 
 
 def average(terms: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:

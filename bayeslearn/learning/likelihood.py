@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayeslearn.errors import ModelError, quoted, suggestion
+from bayeslearn.errors import ModelError, quoted, require_choice, suggestion
 from bayeslearn.learning.information import expected_information
 from bayeslearn.models.labels import Labels
 from bayeslearn.models.ready_made import ReadyMade
@@ -27,14 +27,14 @@ from bayeslearn.runtime.seeds import choose_seed
 _MATRICES = 6  # a Jacobian, its inverse, an information and their factors
 
 
-class Local(NamedTuple):
+class Point(NamedTuple):
     """The log likelihood at a position, with the sites' `values` there as one vector.
 
     `gradient` and `jacobian` are the derivatives of those two by the position.
     """
 
     position: np.ndarray
-    height: float
+    log_likelihood: float
     gradient: np.ndarray
     values: np.ndarray
     jacobian: np.ndarray
@@ -87,7 +87,7 @@ class Likelihood:
 
     @cached_property
     def names(self) -> list[str]:
-        """A label for each entry of `Local.values`."""
+        """A label for each entry of `Point.values`."""
         return [row for site in self.shapes for row in self.labels.scalars(site, self.shapes[site])]
 
     def by_site(self, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -106,10 +106,10 @@ class Likelihood:
     def size(self) -> int:
         return self.target.size
 
-    def at(self, position: np.ndarray) -> Local:
-        return Local(position, *self._run(_first_order, position))
+    def at(self, position: np.ndarray) -> Point:
+        return Point(position, *self._run(_first_order, position))
 
-    def given(self, values: Any, option: str) -> Local:
+    def given(self, values: Any, option: str) -> Point:
         """At a user's values: by site name, or in a Series labelled like `names`."""
         if isinstance(values, pd.Series) and set(values.index) == set(self.names):
             values = self.by_site(values[self.names].to_numpy(float))
@@ -128,11 +128,11 @@ class Likelihood:
         if not (inside := np.isclose(here.values, wanted, rtol=1e-6, atol=1e-12)).all():
             stray = np.array(self.names)[~inside]
             raise ModelError(f"{option} is outside the support of {quoted(stray)}.")
-        if not np.isfinite(np.r_[here.height, here.gradient, here.position]).all():
+        if not np.isfinite(np.r_[here.log_likelihood, here.gradient, here.position]).all():
             raise ModelError(f"{option} is on a boundary, or the likelihood is 0 or kinked there.")
         return here
 
-    def information(self, here: Local, factor: np.ndarray, kind: str, seed: int) -> np.ndarray:
+    def information(self, here: Point, factor: np.ndarray, kind: str, seed: int) -> np.ndarray:
         """About a move of the sites' values along the columns of `here.jacobian @ factor`."""
         if kind == "expected":
             return expected_information(self.target, here.position, factor, seed)
@@ -156,7 +156,23 @@ class Likelihood:
 
 
 def score(program: Program, data: Any, at: Any, *, missing: str = "raise") -> pd.Series:
-    """The gradient of the log likelihood of all the data, `at` a value for each latent site."""
+    """The score: the gradient of a NumPyro program's log likelihood, for all the data.
+
+    Args:
+        program: Its priors give each latent site a support, and count for nothing else.
+        data, missing: As for `bl.fit`.
+        at: A dict with a value for each latent site, or the `value` of `maximum_likelihood`.
+
+    Returns:
+        The derivative by each scalar's own value, labelled like a fit's summary.
+
+    Example:
+        >>> def counts(y):
+        ...     rate = numpyro.sample("rate", dist.Exponential(1))
+        ...     numpyro.sample("y", dist.Poisson(rate), obs=y)
+        >>> bl.learning.score(counts, {"y": [2, 4, 6]}, {"rate": 2}).round(6).tolist()
+        [3.0]
+    """
     likelihood = Likelihood.of(program, data, missing)
     return pd.Series(likelihood.given(at, "at").score, likelihood.names, name="score")
 
@@ -170,13 +186,25 @@ def fisher_information(
     missing: str = "raise",
     seed: int | None = None,
 ) -> pd.DataFrame:
-    """The information in all the data, `at` a value for each latent site.
+    """The Fisher information of a NumPyro program, in all the data.
 
-    `kind` is "expected", or "observed" for minus the Hessian of the log likelihood. `seed` serves
-    families whose expected information is simulated, and is kept in the result's `attrs`.
+    Args:
+        program, data, at, missing: As for `score`.
+        kind: "expected", or "observed" for minus the Hessian of the log likelihood.
+        seed: For distributions whose expected information has to be simulated. None picks one.
+
+    Returns:
+        A square table, labelled like a fit's summary, with the seed in its `attrs`.
+
+    Example:
+        >>> def counts(y):
+        ...     rate = numpyro.sample("rate", dist.Exponential(1))
+        ...     numpyro.sample("y", dist.Poisson(rate), obs=y)
+        >>> information = bl.learning.fisher_information(counts, {"y": [2, 4, 6]}, {"rate": 2})
+        >>> print(information.loc["rate", "rate"].round(6))
+        1.5
     """
-    if kind not in ("expected", "observed"):
-        raise ModelError(f"kind is 'expected' or 'observed', not {kind!r}.")
+    require_choice("kind", kind, ("expected", "observed"))
     seed, likelihood = choose_seed(seed), Likelihood.of(program, data, missing)
     here = likelihood.given(at, "at")
     inverse = here.to_position
@@ -186,7 +214,7 @@ def fisher_information(
     return table
 
 
-def _height_and_values(
+def _log_likelihood_and_values(
     density: Code, values: Code, data: tuple[Data, Data], position: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     flat = jnp.concatenate([value.ravel() for value in values(data[1], position)])
@@ -195,10 +223,10 @@ def _height_and_values(
 
 def _first_order(density: Code, values: Code, data: tuple[Data, Data], position: jax.Array) -> Any:
     def both(at: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return _height_and_values(density, values, data, at)
+        return _log_likelihood_and_values(density, values, data, at)
 
-    (height, flat), gradient = jax.value_and_grad(both, has_aux=True)(position)
-    return height, gradient, flat, jax.jacfwd(lambda at: both(at)[1])(position)
+    (value, flat), gradient = jax.value_and_grad(both, has_aux=True)(position)
+    return value, gradient, flat, jax.jacfwd(lambda at: both(at)[1])(position)
 
 
 def _second_order(
@@ -209,8 +237,8 @@ def _second_order(
     factor: jax.Array,
     score: jax.Array,
 ) -> jax.Array:
-    def height(move: jax.Array) -> jax.Array:
-        level, flat = _height_and_values(density, values, data, position + factor @ move)
-        return level - score @ flat  # takes off what the transforms' own curvature adds
+    def adjusted(move: jax.Array) -> jax.Array:
+        value, flat = _log_likelihood_and_values(density, values, data, position + factor @ move)
+        return value - score @ flat  # takes off what the transforms' own curvature adds
 
-    return jax.hessian(height)(jnp.zeros(len(position)))
+    return jax.hessian(adjusted)(jnp.zeros(len(position)))

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.cluster import vq
 
 from bayeslearn.errors import DataError, require_count
-from bayeslearn.learning.expectation_maximisation import EM, announce, iterate
+from bayeslearn.learning.expectation_maximisation import EM, iterate, warn_unless_converged
 from bayeslearn.montecarlo.conventions import unmasked
+from bayeslearn.reports.page import Block, Entries
 from bayeslearn.runtime.blas import one_blas_thread
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.runtime.seeds import choose_seed
@@ -29,13 +30,20 @@ class Mixture(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GaussianMixture(EM):
-    """Its components are in order of the mean of the first column.
+    """The `EM` run of `gaussian_mixture`, with components in order of the first column's mean.
 
     Attributes:
         weights, means, covariances: The parts of `value`. For a one-dimensional sample each is
             shaped (k,), and the last holds variances.
         responsibilities: The probability of each component at each fitted row, (n, k).
         names: The columns, if the sample was a table.
+        seed: Passing it again repeats the result.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal([-5] * 100 + [5] * 300)
+        >>> mixture = bl.learning.gaussian_mixture(x, 2, seed=0)
+        >>> mixture.weights.round(2).tolist(), mixture.responsibilities.shape
+        ([0.25, 0.75], (400, 2))
     """
 
     weights: np.ndarray
@@ -46,18 +54,31 @@ class GaussianMixture(EM):
     seed: int
 
     def logpdf(self, x: Any) -> np.ndarray:
-        """The log density at each row. A table's columns are matched by name."""
+        """The mixture's log density.
+
+        Args:
+            x: Rows shaped like the sample. A table's columns are matched by name.
+
+        Returns:
+            A value for each row.
+
+        Example:
+            >>> bl.learning.gaussian_mixture([-1, 1], 1, seed=0).logpdf([0]).round(3).tolist()
+            [-0.919]
+        """
         if self.names and set(self.names) <= set(getattr(x, "columns", ())):
             x = x[list(self.names)]
         columns, size = _columns(x), self.value.means.shape[1]
         if len(columns) != size:
             raise DataError(f"The mixture has {size} columns, and these rows {len(columns)}.")
-        return _weigh(columns, self.value)[0]
+        return _e_step(columns, self.value)[0]
 
-    def _shown(self) -> str:
-        parts = {"weights": self.weights, "means": self.means, "covariances": self.covariances}
-        shown = (f"{name}\n{np.array2string(part, precision=4)}" for name, part in parts.items())
-        return "\n".join([*shown, f"seed {self.seed}"])
+    def _estimates(self) -> Block:
+        parts = {name: getattr(self, name) for name in Mixture._fields}
+        words = {
+            name: " ".join(np.array2string(x, precision=4).split()) for name, x in parts.items()
+        }
+        return Entries(f"From seed {self.seed}", words, link=": ")
 
 
 class _Collapsed(Exception):
@@ -74,26 +95,39 @@ def gaussian_mixture(
     steps: int = 50_000,
     seed: int | None = None,
 ) -> GaussianMixture:
-    """The highest proper maximum that EM finds, with a full covariance for each component.
+    """Fit a mixture of normal distributions by EM, with a full covariance for each component.
 
-    Each start takes a few steps, and the best go on. One in which a component collapses is dropped.
+    Each start takes a few steps, and the best go on (Biernacki, Celeux and Govaert 2003). One in
+    which a component collapses is dropped.
 
     Args:
         x: A sample, shaped (n,) or (n, d).
-        tolerance, steps: As in `em`.
+        components: How many the mixture has.
+        starts: The number of starting points, which come from k-means.
+        tolerance, steps: As for `em`.
+        seed: The same seed gives the same result. None picks one and records it.
+
+    Returns:
+        A `GaussianMixture`, at the highest proper maximum that was found.
+
+    Example:
+        >>> x = np.random.default_rng(0).normal([-5] * 100 + [5] * 300)
+        >>> mixture = bl.learning.gaussian_mixture(x, 2, seed=0)
+        >>> mixture.means.round().tolist()
+        [-5.0, 5.0]
     """
     require_count("components", components, 1)
     require_count("starts", starts, 1)
     seed, columns = choose_seed(seed), _columns(x)
-    problem, rng = _Problem(columns, components), np.random.default_rng(seed)
+    sample, rng = _Sample(columns, components), np.random.default_rng(seed)
     trials, finals = [], list[EM]()
     for number in range(starts if components > 1 else 1):
         with suppress(_Collapsed, vq.ClusterError):
-            trials.append(problem.run(problem.start(rng, number), tolerance, _TRIAL_STEPS))
+            trials.append(sample.run(sample.start(rng, number), tolerance, _TRIAL_STEPS))
     for trial in sorted(trials, key=lambda run: -run.log_likelihood):
         if len(finals) < _FINALISTS:
             with suppress(_Collapsed):
-                finals.append(problem.run(trial.value, tolerance, steps))
+                finals.append(sample.run(trial.value, tolerance, steps))
     if not finals:
         raise DataError(
             f"From every start, one of the {components} components closed in on a few rows or on "
@@ -103,20 +137,20 @@ def gaussian_mixture(
     value = _ordered(best.value)
     weights, means, covariances = (part.ravel() if np.ndim(x) == 1 else part for part in value)
     fields: dict[str, Any] = vars(best) | {"value": value}
-    return announce(
+    return warn_unless_converged(
         GaussianMixture(
             **fields,
             weights=weights,
             means=means,
             covariances=covariances,
-            responsibilities=_weigh(columns, value)[1].T,
+            responsibilities=_e_step(columns, value)[1].T,
             names=tuple(getattr(x, "columns", ())),
             seed=seed,
         )
     )
 
 
-class _Problem:
+class _Sample:
     """The sample as (d, n), so that every sum runs along memory."""
 
     def __init__(self, columns: np.ndarray, components: int) -> None:
@@ -136,7 +170,7 @@ class _Problem:
         self._standard = (self._centred / self._sd[:, None]).T
         if np.linalg.eigvalsh(self._standard.T @ self._standard / rows)[0] < 1e-13:
             raise DataError("One column is a combination of the others. Remove it.")
-        self._shares = np.empty(0)
+        self._responsibilities = np.empty(0)
 
     def start(self, rng: np.random.Generator, number: int) -> Mixture:
         """k-means, left rough in every other start for variety, with one pooled covariance."""
@@ -155,38 +189,39 @@ class _Problem:
 
     def _log_likelihood(self, mixture: Mixture) -> float:
         """Keeps the responsibilities, which are the E-step of the step that follows."""
-        densities, self._shares = _weigh(self._columns, mixture)
+        densities, self._responsibilities = _e_step(self._columns, mixture)
         return float(densities.sum())
 
     def _step(self, _: Mixture) -> Mixture:
         # With no more rows than dimensions, a component has no full covariance to settle on.
-        if self._shares.sum(axis=1).min() < len(self._columns) + 0.5:
+        if self._responsibilities.sum(axis=1).min() < len(self._columns) + 0.5:
             raise _Collapsed
-        mixture = self._moments(self._shares)
+        mixture = self._moments(self._responsibilities)
         spreads = np.linalg.eigvalsh(mixture.covariances / np.outer(self._sd, self._sd))
         resolution = 1e-12 * np.max(np.abs(self._centre[:, 0]) / self._sd + 1)
         if (spreads[:, 0] < np.maximum(1e-14 * spreads[:, -1], resolution**2)).any():
             raise _Collapsed
         return mixture
 
-    def _moments(self, shares: np.ndarray) -> Mixture:
-        counts = shares.sum(axis=1)
-        means = shares @ self._centred.T / counts[:, None]
+    def _moments(self, responsibilities: np.ndarray) -> Mixture:
+        counts = responsibilities.sum(axis=1)
+        means = responsibilities @ self._centred.T / counts[:, None]
         gaps = self._centred - means[:, :, None]
-        covariances = (gaps * shares[:, None]) @ gaps.mT / counts[:, None, None]
+        covariances = (gaps * responsibilities[:, None]) @ gaps.mT / counts[:, None, None]
         return Mixture(counts / counts.sum(), means + self._centre.T, covariances)
 
 
-def _weigh(columns: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+def _e_step(columns: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
     """The log density of each row, (n,), and each component's share of it, (k, n)."""
     roots = np.linalg.cholesky(mixture.covariances)
     z = np.linalg.inv(roots) @ (columns - mixture.means[:, :, None])
     constants = np.log(mixture.weights) - np.log(np.linalg.diagonal(roots)).sum(axis=1)
     terms = constants[:, None] - np.einsum("kdn,kdn->kn", z, z) / 2
-    peak = terms.max(axis=0)
-    shares = np.exp(terms - peak)
-    total = shares.sum(axis=0)
-    return peak + np.log(total) - len(columns) * math.log(2 * math.pi) / 2, shares / total
+    largest = terms.max(axis=0)
+    responsibilities = np.exp(terms - largest)
+    total = responsibilities.sum(axis=0)
+    log_density = largest + np.log(total) - len(columns) * math.log(2 * math.pi) / 2
+    return log_density, responsibilities / total
 
 
 def _ordered(mixture: Mixture) -> Mixture:

@@ -18,19 +18,30 @@ from bayeslearn.learning.regressions import RegressionLearner
 from bayeslearn.learning.risk import Risk, risk_fields, row_losses
 from bayeslearn.learning.tables import index_of
 from bayeslearn.models.priors import require_number
+from bayeslearn.reports.page import Block
 from bayeslearn.runtime.executors import each, require_executor
 from bayeslearn.runtime.seeds import choose_seed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class InSampleRisk(Estimate):
-    """The expected loss on new responses at the same predictors: `training` plus `optimism`."""
+    """An `Estimate` of the expected loss on new responses at the same predictors.
+
+    Attributes:
+        training: The mean loss on the fitted responses.
+        optimism: What fitting them took off that loss. The two add up to `value`.
+
+    Example:
+        >>> risk = bl.learning.in_sample_risk("y ~ x", table, variance=1, seed=0)
+        >>> round(risk.training.value, 2), risk.optimism.value
+        (0.38, 0.8)
+    """
 
     training: Risk
     optimism: Estimate
 
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n  training loss {self.training}\n  optimism {self.optimism}"
+    def _page(self) -> list[Block]:
+        return [*super()._page(), self._parts("training", "optimism")]
 
 
 def in_sample_risk(
@@ -46,16 +57,25 @@ def in_sample_risk(
     seed: int | None = None,
     executor: Executor | None = None,
 ) -> InSampleRisk:
-    """The training loss, corrected for its optimism.
+    """The training loss, corrected for its optimism (Efron 2004).
 
-    Under least squares and the squared loss the optimism is 2 variance p / n. Otherwise it comes
-    from `repeats` pairs of refits, to responses that are simulated about the fitted means.
+    Under least squares and the squared loss the optimism is 2 variance p / n, as in Mallows's Cp.
+    Otherwise it comes from refits to responses that are simulated about the fitted means, with the
+    noise of the model's family.
 
     Args:
+        model, data, loss, level, response, missing, executor: As for `cross_validate`.
         variance: That of the noise in a measured response. For a ready-made model it defaults to
-            RSS / (n - p). A function needs it.
+            RSS / (n - p). A function needs it, unless the response has two classes.
+        repeats: The number of pairs of refits.
+        seed: The same seed gives the same result. None picks one and records it.
 
-    The other options are those of `cross_validate`.
+    Returns:
+        An `InSampleRisk`, with its two parts.
+
+    Example:
+        >>> round(bl.learning.in_sample_risk("y ~ x", table, seed=0).value, 2)
+        0.89
     """
     chosen, seed = Loss(loss, level), choose_seed(seed)
     require_count("repeats", repeats, 2)

@@ -106,11 +106,11 @@ class RegressionLearner(Learner):
 
         single = folds.max() + 1 == len(folds) and regression.free_sigma
         if single and self.least_squares:
-            rows, students = whole.one_at_a_time(self.y)
+            rows, students = whole.leave_one_out(self.y)
             if len(rows):
                 yield Part(rows, StudentForecast(students.loc[:, 0], students.__getitem__))  # type: ignore[arg-type]
         elif single and _shrinks_evenly(regression):
-            rows, level, fitted, unexplained = whole.one_at_a_time_about_the_mean(self.y)
+            rows, level, fitted, unexplained = whole.leave_one_out_about_the_mean(self.y)
             if len(rows):
                 kept = _shrinkage(regression, unexplained, len(folds) - 1)
 
@@ -136,7 +136,7 @@ class RegressionLearner(Learner):
     def _factorisation(self) -> Factorisation | None:
         """None unless the columns are the same for every fold, and the posterior is exact."""
         regression, squares = self.regression, self.regression.squares
-        if self._learns or not regression.columns or not closed_form(regression):
+        if self._has_stateful_terms or not regression.columns or not closed_form(regression):
             return None
         # Under an improper prior, a table with no noise was refused already.
         if not regression.noise.improper and regression.noiseless:
@@ -147,11 +147,13 @@ class RegressionLearner(Learner):
         return Factorisation.of(features, self.y - regression.offset, squares)
 
     @cached_property
-    def _learns(self) -> bool:
+    def _has_stateful_terms(self) -> bool:
         """Whether the formula takes more from the rows than the lists of their levels."""
         memory = self.regression.design.coding.memory
-        settled = getattr(self.regression.model.prior, "learned_on", None)
-        return not settled and not all(isinstance(entry, list) for entry in memory.values())
+        from_earlier_batch = getattr(self.regression.model.prior, "learned_on", None)
+        return not from_earlier_batch and not all(
+            isinstance(entry, list) for entry in memory.values()
+        )
 
     @cached_property
     def _frame(self) -> pd.DataFrame:
@@ -160,7 +162,7 @@ class RegressionLearner(Learner):
     def _coded_by(self, train: np.ndarray) -> Design:
         """Every row's columns, under what the formula learns from the rows `train`."""
         design = self.regression.design
-        if not self._learns or len(train) == len(self.y):
+        if not self._has_stateful_terms or len(train) == len(self.y):
             return design
         memory: dict[str, Any] = {}
         for call, entry in design.coding.memory.items():

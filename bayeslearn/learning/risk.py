@@ -17,18 +17,24 @@ from bayeslearn.learning.losses import Loss, LossChoice
 from bayeslearn.learning.responses import Response
 from bayeslearn.learning.tables import index_of, length, regular
 from bayeslearn.montecarlo.conventions import unmasked
+from bayeslearn.reports.page import Block, Remarks
 from bayeslearn.runtime.seeds import choose_seed
 from bayeslearn.tables.indexes import require_aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Risk(Estimate):
-    """A mean loss. `se` is that of a mean of independent rows.
+    """A mean loss, as an `Estimate` whose `se` is that of a mean of independent rows.
 
     Attributes:
         loss: The loss, in words.
         losses, predictions: At each row, under the table's own index.
         notes: Things worth knowing, such as dropped rows.
+
+    Example:
+        >>> risk = bl.learning.mean_loss([1, 2, 3], [1, 2, 6])
+        >>> risk.value, risk.losses.tolist()
+        (3.0, [0.0, 0.0, 9.0])
     """
 
     loss: str
@@ -36,18 +42,31 @@ class Risk(Estimate):
     predictions: pd.Series
     notes: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
-        lines = [f"{super().__repr__()}, {self._details()}", *(f"Note: {n}" for n in self.notes)]
-        return "\n".join(lines)
+    def _page(self) -> list[Block]:
+        return [*super()._page(), Remarks("Note", self.notes)]
 
-    def _details(self) -> str:
-        return f"{self.loss} loss on {len(self.losses)} rows"
+    def _heading(self) -> str:
+        return f"{super()._heading()}, {self.loss} loss on {len(self.losses)} rows"
 
 
 def mean_loss(
     y: Any, predictions: Any, loss: LossChoice = "squared", *, level: float | None = None
 ) -> Risk:
-    """The mean loss of predictions that are already made. See `cross_validate` for their forms."""
+    """The mean loss of predictions that are already made.
+
+    Args:
+        y: The responses: numbers or labels.
+        predictions: A value for each row, class probabilities, a frozen SciPy distribution or a
+            `Prediction`.
+        loss, level: As for `cross_validate`.
+
+    Returns:
+        A `Risk`, with the loss at each row.
+
+    Example:
+        >>> round(bl.learning.mean_loss(["no", "yes"], [0.5, 0.5], "log").value, 3)
+        0.693
+    """
     chosen = Loss(loss, level)
     if np.ndim(y) != 1 or not len(y):
         raise DataError(f"y must be one column with some rows, not of shape {np.shape(y)}.")
@@ -71,7 +90,19 @@ def training_loss(
     missing: str = "raise",
     seed: int | None = None,
 ) -> Risk:
-    """The mean loss on the rows that were fitted. The options are those of `cross_validate`."""
+    """The mean loss of a model on the rows that it was fitted to, which understates its risk.
+
+    Args:
+        model, data, loss, level, response, missing: As for `cross_validate`.
+        seed: That of a model which has to be sampled. None picks one and records it.
+
+    Returns:
+        A `Risk`, with the loss and the prediction at each row.
+
+    Example:
+        >>> round(bl.learning.training_loss("y ~ x", table, seed=0).value, 2)
+        0.38
+    """
     chosen, seed = Loss(loss, level), choose_seed(seed)
     learner = bind(model, data, response, missing, seed)
     rows = np.arange(len(learner.y))
@@ -89,7 +120,22 @@ def test_loss(
     missing: str = "raise",
     seed: int | None = None,
 ) -> Risk:
-    """The mean loss on `test` of a fit to `train`. The options are those of `cross_validate`."""
+    """The mean loss on one table of a model that is fitted to another.
+
+    Args:
+        model, loss, level, response, missing: As for `cross_validate`.
+        train: The table to fit.
+        test: The table to predict, with its responses.
+        seed: That of a model which has to be sampled. None picks one and records it.
+
+    Returns:
+        A `Risk`, with the loss and the prediction at each row of `test`.
+
+    Example:
+        >>> new = {"x": [5, 6], "y": [11, 14]}
+        >>> bl.learning.test_loss("y ~ x", table, new, seed=0).predictions.round(1).tolist()
+        [11.3, 13.4]
+    """
     chosen, seed = Loss(loss, level), choose_seed(seed)
     learner, (fitted, new) = bind_several(model, [train, test], response, missing, seed)
     index = index_of(test, learner.positions[new] - length(regular(train)))

@@ -22,12 +22,21 @@ from bayeslearn.tables.indexes import require_aligned
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CrossValidation(Risk):
-    """`folds` has the fold of each row, numbered from 0."""
+    """A cross-validated `Risk`. The folds share training rows, so `se` tends to be too small.
+
+    Attributes:
+        folds: The fold of each row, numbered from 0.
+
+    Example:
+        >>> result = bl.learning.cross_validate("y ~ 1", table, folds=2, shuffle=False, seed=0)
+        >>> result.folds.tolist()
+        [0, 0, 0, 1, 1]
+    """
 
     folds: pd.Series
 
-    def _details(self) -> str:
-        return f"{super()._details()} in {self.folds.max() + 1} folds"
+    def _heading(self) -> str:
+        return f"{super()._heading()} in {self.folds.max() + 1} folds"
 
 
 def cross_validate(
@@ -43,7 +52,7 @@ def cross_validate(
     seed: int | None = None,
     executor: Executor | None = None,
 ) -> CrossValidation:
-    """The mean loss of each row when it is predicted from the other folds.
+    """The mean loss of each row when it is predicted from the other folds (Stone 1974).
 
     Args:
         model: A formula, for least squares; a ready-made model; or a function of (train, test)
@@ -59,6 +68,13 @@ def cross_validate(
         missing: "raise", or "drop" to leave out incomplete rows.
         seed: The same seed gives the same folds. None picks one and records it.
         executor: A `concurrent.futures` executor to run the refits on.
+
+    Returns:
+        A `CrossValidation`, with the loss, the prediction and the fold of each row.
+
+    Example:
+        >>> round(bl.learning.cross_validate("y ~ x", table, folds="loo", seed=0).value, 2)
+        0.75
     """
     chosen, seed = Loss(loss, level), choose_seed(seed)
     learner = bind(model, data, response, missing, seed)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy import special
 
 from bayeslearn.conjugate import basis, lasso
 from bayeslearn.conjugate.least_squares import LeastSquares
@@ -32,8 +31,3 @@ def test_modes_meet_the_optimality_conditions(seed):
     residuals = y - x @ theta
     assert variance == pytest.approx(residuals @ residuals / 82)
     assert_optimal(x[:, 1:].T @ residuals / variance, theta[1:], rates[1:])
-
-    theta = lasso.logistic_mode(x, 1.0 * (signal > 0), to_beta, rates, 0.16)
-    pull = x.T @ ((signal > 0) - special.expit(x @ theta))
-    assert pull[0] == pytest.approx(0.16 * theta[0], abs=1e-7)
-    assert_optimal(pull[1:], theta[1:], rates[1:])

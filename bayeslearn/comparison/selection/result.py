@@ -22,13 +22,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Selection(Shown):
-    """The posterior over subsets of a formula's terms.
+    """The posterior over subsets of a formula's terms, as `bl.select` returns it.
 
     Attributes:
         method: "enumerate" or "mcmc".
         seed: Passing it to `select` again repeats this result.
         problems: Reasons not to trust the result. Empty when it is healthy.
         notes: Things worth knowing that do not make it wrong.
+
+    Example:
+        >>> selection = bl.select(bl.Linear("y ~ x"), table, seed=0)
+        >>> selection.table.index.tolist()
+        ['y ~ x', 'y ~ 1']
+        >>> print(selection.inclusion["x"] > 0.5)
+        True
     """
 
     method: str
@@ -51,7 +58,12 @@ class Selection(Shown):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each subset that was enumerated or visited, most probable first."""
+        """A row for each subset that was enumerated or visited, by formula, most probable first.
+
+        It has the number of `terms`, the `log_evidence` and its `se`, the `log_bayes_factor`
+        against the first row, the `probability` and its `probability_se`, and whether the evidence
+        is `approximate`.
+        """
         return self._table(len(self._posterior.subsets))
 
     @property
@@ -60,12 +72,31 @@ class Selection(Shown):
         return self._table(1).index[0]
 
     def predict(self, new: Any = None) -> Prediction:
-        """Predict at new rows, or at the fitted ones, averaging over subsets and coefficients."""
+        """The prediction, averaged over subsets and coefficients (Hoeting et al. 1999).
+
+        Args:
+            new: A table with every candidate term's columns. By default, the fitted rows.
+
+        Returns:
+            A `Prediction`, with one value for each row.
+
+        Example:
+            >>> selection = bl.select(bl.Linear("y ~ x"), table, seed=0)
+            >>> selection.predict({"x": [2]}).mean.round(6).tolist()
+            [5.0]
+        """
         full, count, seed = self._submodels.full, self._draw_count, [self.seed, 2]
         return averaged(full, full.rows(new), self._mean, lambda: self._draws, count, seed)
 
     def plot(self) -> "Figure":
-        """The inclusion probabilities, highest first, with bars of two standard errors."""
+        """Plot the inclusion probabilities, highest first, with bars of two standard errors.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> figure = bl.select(bl.Linear("y ~ x"), table, seed=0).plot()
+        """
         from bayeslearn.drawing.comparison import inclusion_figure  # matplotlib is slow to import
 
         ranked = self._ranked_terms

@@ -48,22 +48,35 @@ def select(
 ) -> Selection:
     """The posterior over subsets of a formula's terms: the spike-and-slab posterior.
 
-    Every subset has the intercept. A factor enters whole, and an interaction only with those of
-    its lower-order terms that the formula has.
+    A term is either absent or has the model's prior (Mitchell and Beauchamp 1988). Every subset has
+    the intercept. A factor enters whole, and an interaction only with those of its lower-order
+    terms that the formula has.
 
     Args:
-        model: A `Linear` or `Logistic` with all the candidate terms. Its prior is the slab.
+        model: A `Linear`, `Logistic` or `GLM` with all the candidate terms. Its prior is the slab.
         data: A table.
         force: Terms that every subset has. An interaction brings its lower-order terms.
-        model_prior: Beta-binomial(1, 1) on the number of free terms, or equal for all subsets.
-        method: "auto" enumerates where that is feasible, and otherwise runs MCMC over subsets.
+        model_prior: "beta-binomial" makes each number of free terms equally likely (Scott and
+            Berger 2010), and "uniform" each subset.
+        method: "enumerate", "mcmc" (Griffin, Latuszynski and Steel 2021), or "auto", which
+            enumerates where that is feasible.
         se: The Monte Carlo error to aim for in the inclusion probabilities.
         draws: The number of posterior draws behind predictions.
         seed: The same seed gives the same result. None picks one and records it.
         missing: "raise" refuses missing values, and "drop" drops their rows from every subset.
 
+    Returns:
+        A `Selection`, with the probability of each term and each subset, and averaged predictions.
+
     Raises:
         ModelError, DataError: If the model, an option or the data is unusable.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> a, b = rng.normal(size=(2, 50))
+        >>> data = {"a": a, "b": b, "visits": rng.poisson(np.exp(1 + a))}
+        >>> bl.select(bl.GLM("visits ~ a + b", family="poisson"), data, seed=0).best
+        'visits ~ a'
     """
     seed = choose_seed(seed)
     require_count("draws", draws, 4)

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import bayeslearn as bl
 from bayeslearn.comparison.selection import laplace
+from tests.families import poisson_truth
 
 COVARIATES = ["npreg", "glu", "bmi", "ped", "age"]
 
@@ -122,3 +123,49 @@ def test_an_erratic_approximation_is_a_problem(monkeypatch):
     monkeypatch.setattr(laplace, "_MOST_CORRECTED", 16)
     with pytest.warns(bl.FitWarning, match="Laplace"):
         bl.select(bl.Logistic("y ~ .", prior=bl.priors.Normal(0, 5)), data, seed=0)
+
+
+def counts(level):
+    rng = np.random.default_rng(1)
+    a, b = rng.normal(size=(2, 25))
+    y = rng.poisson(level * np.exp(0.4 * a / np.sqrt(max(level, 1))))
+    return pd.DataFrame({"y": y, "a": a + 1, "b": a + b})
+
+
+@pytest.mark.parametrize("level", [0.2, 2, 1e9])
+@pytest.mark.parametrize("method", ["enumerate", "mcmc"])
+def test_counts_against_quadrature(level, method):
+    data, model = counts(level), bl.GLM("y ~ a + b", family="poisson")
+    result = bl.select(model, data, model_prior="uniform", method=method, seed=0)
+    rows = result.table
+    columns = [data[[n for n in "ab" if n in formula]].to_numpy() for formula in rows.index]
+    truths = [poisson_truth.integrate(x, data.y, points=35) for x in columns]
+    log_evidence = np.array([each.log_evidence for each in truths])
+    probability = special.softmax(log_evidence)
+    assert (np.abs(rows.log_evidence - log_evidence) < 4 * rows.se).all()
+    assert (np.abs(rows.probability - probability) < 4 * rows.probability_se).all()
+    means = [each.weights @ each.rates(x) for each, x in zip(truths, columns, strict=True)]
+    prediction = result.predict()
+    error = prediction.expected.sd * (1 / np.sqrt(2000) + rows.probability_se.max())
+    assert (np.abs(prediction.mean - probability @ means) < 4 * error).all()
+    noise = np.sqrt(prediction.mean / 4000)
+    assert (np.abs(prediction.draws[0].mean(axis=0) - prediction.mean) < 4 * noise).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "prior", [None, bl.priors.UnitInformation(0.5, 3), bl.priors.Normal(0.2, 2)], ids=repr
+)
+def test_a_subset_of_counts_has_the_evidence_of_its_own_fit(prior):
+    result = bl.select(bl.GLM("y ~ a + b", "poisson", prior=prior), counts(2), seed=0)
+    fit = bl.fit(bl.GLM("y ~ b", "poisson", prior=prior), counts(2), seed=0, progress=False)
+    row, evidence = result.table.loc["y ~ b"], fit.evidence()
+    assert abs(row.log_evidence - evidence.log) < 4 * np.hypot(row.se, evidence.se)
+
+
+def test_a_level_with_no_events_has_a_finite_evidence_and_a_note():
+    data = counts(4).assign(b=np.arange(25) % 2, y=lambda t: t.y * t.b)
+    result = bl.select(bl.GLM("y ~ b", "poisson"), data, seed=0)
+    row, exact = result.table.loc["y ~ b"], poisson_truth.integrate(data[["b"]], data.y)
+    assert abs(row.log_evidence - exact.log_evidence) < 4 * row.se < 0.1
+    assert any("counts are all 0" in note for note in result.notes)
