@@ -1,9 +1,13 @@
 """R-hat and effective sample sizes (Vehtari et al. 2021), for many parameters at once.
 
-Every function takes draws shaped (chain, draw, parameter). The figures equal ArviZ's, without
-its import time or its loop over parameters. A constant parameter gets NaN.
+Every function takes draws shaped (chain, draw, parameter). A constant parameter gets NaN.
+
+These and `reports/psis.py` are the only statistics that ArviZ has and we compute ourselves. Every
+sampled fit needs them, and ArviZ takes a second to import and then loops over parameters in Python.
+The tests hold the figures equal to ArviZ's.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -14,22 +18,38 @@ from scipy import fft, special
 from bayeslearn.runtime.threads import Workers
 
 _VALUES_PER_PASS = 2**16  # keeps the working arrays in cache
+_SUMMARY_TAIL = 0.11  # that of `az.summary`, which takes it from its default 89% interval
 
 
 class Convergence(NamedTuple):
+    """The summary's columns on convergence, each with an entry for every parameter."""
+
     ess_bulk: np.ndarray
     ess_tail: np.ndarray
     r_hat: np.ndarray
 
 
-def convergence(draws: np.ndarray, superchains: int | None = None) -> Convergence:
+def convergence(
+    draws: np.ndarray, superchains: int | None = None, tail: float = _SUMMARY_TAIL
+) -> Convergence:
     """Rank-normalised bulk ESS, tail ESS and split R-hat.
 
-    If the chains come in fewer `superchains`, each with one start, R-hat is the nested one
-    (Margossian et al. 2024). A superchain's early and late halves count as two, so that a drift in
-    all of them shows.
+    Args:
+        draws: Shaped (chain, draw, parameter).
+        superchains: If the chains come in this many groups, each with one start, R-hat is the
+            nested one (Margossian et al. 2024). A group's early and late halves count as two, so
+            that a drift in all of them shows.
+        tail: Tail ESS is the lesser of those of the quantiles at `tail` and `1 - tail`.
+
+    Returns:
+        Three arrays with an entry for each parameter.
+
+    Example:
+        >>> found = convergence(np.random.default_rng(0).normal(size=(4, 1000, 2)))
+        >>> found.r_hat.round(2).tolist()
+        [1.0, 1.0]
     """
-    return Convergence(*_in_passes(partial(_convergence, superchains or len(draws)), draws))
+    return Convergence(*_in_passes(partial(_convergence, superchains or len(draws), tail), draws))
 
 
 def ess_mean(draws: np.ndarray) -> np.ndarray:
@@ -50,17 +70,28 @@ def _ess_mean(draws: np.ndarray) -> np.ndarray:
     return _ess(halves - halves[:, :1, :1])
 
 
-def _convergence(superchains: int, draws: np.ndarray) -> Convergence:
+def _convergence(superchains: int, tail: float, draws: np.ndarray) -> Convergence:
     halves = _split(draws)
     scores, ordered = _normal_scores(halves)
-    # The values are sorted already, so each quantile is an interpolation between two of them.
-    rank = np.array([0.05, 0.5, 0.95]) * (ordered.shape[1] - 1)
-    below, above = ordered[:, np.floor(rank).astype(int)], ordered[:, np.ceil(rank).astype(int)]
-    low, median, high = (below + (above - below) * (rank % 1)).T[..., None, None]
-    folded, _ = _normal_scores(np.abs(halves - median))
-    tails = np.fmin(*(_ess((halves <= edge).astype(np.float32)) for edge in (low, high)))
+    folded, _ = _normal_scores(np.abs(halves - _quantile(ordered, 0.5)))
+    if draws.shape[1] % 2:  # the halves lack each chain's middle draw, which the tails count
+        ordered = np.sort(draws.reshape(-1, draws.shape[2]).T.astype(float))
+    below = (halves <= _quantile(ordered, level) for level in (tail, 1 - tail))
+    # A discrete parameter may have no draw beyond a quantile, which is then known exactly.
+    tails = [
+        np.nan_to_num(_ess(x.astype(np.float32)), nan=math.prod(halves.shape[1:])) for x in below
+    ]
     r_hat = _r_hat if superchains == len(draws) else partial(_nested_r_hat, 2 * superchains)
-    return Convergence(_ess(scores), tails, np.fmax(r_hat(scores), r_hat(folded)))
+    bulk = _ess(scores)
+    least = np.where(np.isnan(bulk), np.nan, np.minimum(*tails))
+    return Convergence(bulk, least, np.fmax(r_hat(scores), r_hat(folded)))
+
+
+def _quantile(ordered: np.ndarray, level: float) -> np.ndarray:
+    """Of each sorted row, shaped (parameter, 1, 1)."""
+    rank = level * (ordered.shape[1] - 1)
+    below, above = ordered[:, math.floor(rank)], ordered[:, math.ceil(rank)]
+    return (below + (above - below) * (rank % 1))[:, None, None]
 
 
 def _split(draws: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ AXES = {"chain_axis": 0, "draw_axis": 1}
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(("chains", "length"), [(4, 1000), (2, 100), (3, 250)])
+@pytest.mark.parametrize(("chains", "length"), [(4, 1000), (2, 100), (3, 250), (4, 101)])
 def test_figures_equal_arviz(seed, chains, length):
     rng = np.random.default_rng(seed)
     noise = rng.standard_t(4, size=(chains, length, 6))
@@ -19,8 +19,9 @@ def test_figures_equal_arviz(seed, chains, length):
     ]
     columns[1] += np.arange(chains)[:, None] + 1e8
     columns[5] = np.round(columns[5] * 3)
+    columns += [columns[0] > 0, columns[3] > np.quantile(columns[3], 0.02)]
     draws = np.dstack(columns)
-    found = diagnostics.convergence(draws)
+    found = diagnostics.convergence(draws, tail=0.05)
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **AXES)
     np.testing.assert_allclose(found.r_hat, array_stats.rhat(draws, **AXES), rtol=1e-5)
     np.testing.assert_allclose(found.ess_bulk, array_stats.ess(draws, **AXES), rtol=1e-4)

@@ -157,13 +157,21 @@ class ProgramModel(Model[Samples]):
         return at.among(terms, counted)
 
     def constant_data(self) -> Sites:
+        """Rows that are masked out of a response are left out here too, so that the two line up."""
+        masks = [included(self.target.trace.sites[site]) for site in self.observed]
         responses = [seen.values for seen in self.observed.values()]
-        return {
-            name: value
-            for name, value in self.target.arguments.values.items()
-            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-            if name not in self.observed and not any(np.array_equal(value, y) for y in responses)
-        }
+        found = {}
+        for name, value in self.target.arguments.values.items():
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+                own = [
+                    mask for mask in masks if mask.ndim and value.shape[: mask.ndim] == mask.shape
+                ]
+                rows = value[own[0]] if own and not own[0].all() else value
+                if name not in self.observed and not any(
+                    np.array_equal(rows, y) for y in responses
+                ):
+                    found[name] = rows
+        return found
 
     def maximum(self, posterior: Samples, at: Estimate) -> Sites:
         return posterior.target.constrain(posterior.maximum(at))

@@ -9,6 +9,7 @@ from bayeslearn.models.model import Model
 from bayeslearn.posterior.base import Posterior
 from bayeslearn.posterior.blocks import in_blocks
 from bayeslearn.reports import comparison_record, datatree, loo
+from bayeslearn.reports.log_prior import log_prior
 from bayeslearn.runtime.memory import require_room
 
 if TYPE_CHECKING:
@@ -29,13 +30,14 @@ def to_arviz(
     if prior is None and predictive:
         with suppress(ModelError):
             drawn = model.prior_draws(posterior)
+    pointwise = loo.log_likelihood(model, posterior) if log_likelihood else {}
     groups = {
         "posterior": draws,
         "sample_stats": posterior.sample_stats,
         "observed_data": {site: seen.values for site, seen in model.observed.items()},
         "constant_data": model.constant_data(),
-        "log_likelihood": loo.log_likelihood(model, posterior) if log_likelihood else {},
-        "log_prior": posterior.log_prior_density() if log_likelihood else {},
+        "log_likelihood": pointwise,
+        "log_prior": log_prior(model, posterior) if pointwise else {},
         "posterior_predictive": model.replicates(posterior) if predictive else {},
         "prior": {site: drawn[site] for site in draws if site in drawn},
         "prior_predictive": {site: drawn[site] for site in model.observed if site in drawn},

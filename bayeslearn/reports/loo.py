@@ -119,7 +119,5 @@ def _labelled(by_site: Mapping[str, np.ndarray], labels: Labels) -> "xr.DataArra
     """One site keeps its dimensions. Several are joined, in the program's order."""
     if len(by_site) > 1:
         by_site = {"observations": np.concatenate([each.ravel() for each in by_site.values()])}
-    (array,) = datatree.tree({"observed_data": by_site}, labels, {})[
-        "observed_data"
-    ].data_vars.values()
+    (array,) = datatree.datasets({"observed_data": by_site}, labels)["observed_data"].values()
     return array

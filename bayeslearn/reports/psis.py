@@ -1,8 +1,7 @@
 """Pareto-smoothed leave-one-out estimates (Vehtari et al. 2024), for many observations at once.
 
-The figures equal ArviZ's, without its loop over the observations. Only where the weights underflow,
-or a few tied draws carry them, do they differ: k is infinite, where ArviZ gives a NaN that would
-pass unremarked.
+The figures differ from ArviZ's only where the weights underflow, or a few tied draws carry them.
+There k is infinite, where ArviZ gives a NaN that would pass unremarked.
 """
 
 import math
