@@ -16,6 +16,18 @@ _SCANS = (8, 32)  # the fewest and most intervals that are tried before the best
 
 
 class Interval(NamedTuple):
+    """The ends of an interval for each of some quantities, as `Prediction.interval` gives them.
+
+    Attributes:
+        lower: Minus infinity if only an upper bound was asked for.
+        upper: Infinity if only a lower bound was asked for.
+
+    Example:
+        >>> lower, upper = line.predict({"x": [5, 6]}).interval(0.9, kind="lower")
+        >>> upper.tolist()
+        [inf, inf]
+    """
+
     lower: np.ndarray
     upper: np.ndarray
 
@@ -40,10 +52,20 @@ class Marginals(ABC):
         return reader(self)
 
     def interval(self, prob: float = 0.95, kind: IntervalKind = "eti") -> Interval:
-        """An interval that holds `prob` of each distribution.
+        """An interval for each distribution.
 
-        `kind` is "eti" (equal tails), "hdi" (highest density, meaning the shortest), "lower"
-        (a lower bound alone) or "upper" (an upper bound alone).
+        Args:
+            prob: The probability in it.
+            kind: "eti" (equal tails), "hdi" (highest density, meaning the shortest), "lower"
+                (a lower bound alone) or "upper" (an upper bound alone).
+
+        Returns:
+            Its ends, each shaped like `mean`.
+
+        Example:
+            >>> lower, upper = Drawn(np.arange(101).reshape(1, 101)).interval(0.5)
+            >>> float(lower), float(upper)
+            (25.0, 75.0)
         """
         require_probability("An interval's probability", prob)
         match kind:

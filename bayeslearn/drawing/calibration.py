@@ -1,4 +1,4 @@
-"""The picture of simulation-based calibration."""
+"""The rank plot of simulation-based calibration."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayeslearn.drawing.canvas import canvas
-from bayeslearn.drawing.words import LITERAL, wrapped
+from bayeslearn.drawing.layout import new_figure
+from bayeslearn.drawing.text import LITERAL, wrapped
 
 
 def rank_figure(names: Sequence[str], cdfs: np.ndarray, band: np.ndarray) -> Figure:
     """A panel for each row of `cdfs`. The two rows of `band` bound those of uniform ranks."""
     columns = 2 if len(names) == 4 else min(len(names), 3)
     rows = math.ceil(len(names) / columns)
-    figure = canvas(1 + 2.6 * columns, 1 + 2 * rows)
+    figure = new_figure(1 + 2.6 * columns, 1 + 2 * rows)
     places = np.linspace(0, 1, cdfs.shape[1])
     for at, (name, cdf) in enumerate(zip(names, cdfs, strict=True)):
         axes = figure.add_subplot(rows, columns, at + 1, sharey=figure.axes[0] if at else None)

@@ -1,4 +1,4 @@
-"""The pictures of a comparison, a selection and a sensitivity."""
+"""The plots of a comparison, a selection and a sensitivity."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayeslearn.drawing.canvas import canvas, label, name_rows
+from bayeslearn.drawing.layout import label, name_rows, new_figure
 
 _MOST_ROWS = 30
 
@@ -47,7 +47,7 @@ def inclusion_figure(terms: Sequence[str], inclusion: np.ndarray, se: np.ndarray
 
 def _ranking(names: Sequence[str], what: str) -> tuple[Figure, Axes]:
     shown = names[:_MOST_ROWS]
-    figure = canvas(7, 1.3 + (0.4 if len(shown) < 15 else 0.25) * len(shown))
+    figure = new_figure(7, 1.3 + (0.4 if len(shown) < 15 else 0.25) * len(shown))
     axes = figure.add_subplot()
     name_rows(axes, np.arange(len(shown)), shown)
     axes.set(ylim=(len(shown) - 0.5, -0.5), ylabel=what.removesuffix("s"))
@@ -66,7 +66,7 @@ def sensitivity_figure(
     flips: Sequence[float],
 ) -> Figure:
     """The log Bayes factor of `a` over `b` at ascending values of a setting."""
-    figure = canvas(6.5, 4)
+    figure = new_figure(6.5, 4)
     axes = figure.add_subplot()
     axes.axhspan(-np.log(3), np.log(3), color="0.93", label="Bayes factor from 1/3 to 3")
     axes.axhline(0, color="0.5", linewidth=0.8)

@@ -3,9 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
 
-_BINS = 400
 _FEWEST_NEARBY = 0.05  # of the draws
 _WIDEST = 4  # of a range, in multiples of the posterior's own
 
@@ -52,30 +50,19 @@ def window(posterior: Span, other: np.ndarray | None) -> Span:
     return both if both.width < _WIDEST * posterior.width else posterior.padded(0.3)
 
 
-def smoothed(draws: np.ndarray, span: Span) -> Curve:
-    """A kernel estimate about `span`, which is reflected where the draws meet a bound.
+def kde(draws: np.ndarray, span: Span) -> Curve:
+    """ArviZ's kernel density estimate, from the draws about `span`.
 
-    Under a vague prior no draw need be in the span, and then the nearest ones set the level.
+    Distant draws would leave its grid too coarse there. Under a vague prior no draw need be in the
+    span, and then the nearest ones set the level.
     """
+    from arviz_stats.base import array_stats  # which takes a second, and exact densities need none
+
     distances = np.abs(draws - (span.low + span.high) / 2)
-    near = np.sort(draws[distances <= max(span.width, np.quantile(distances, _FEWEST_NEARBY))])
-    distinct = np.unique(near)
-    if not max(1e-12 * np.abs(near).max(), 1e-200) < np.ptp(near):
+    near = draws[distances <= max(span.width, np.quantile(distances, _FEWEST_NEARBY))]
+    low, width = near.min(), np.ptp(near)
+    if not max(1e-12 * np.abs(near).max(), 1e-200) < width:
         return Curve(np.empty(0), np.empty(0))
-    # Draws that repeat, as resampled and rejected ones do, count once.
-    bandwidth = 1.2 * _densest_scale(near) * len(distinct) ** -0.2
-    # Draws crowd against a bound, and thin out in a tail.
-    below, above = (
-        3 * bandwidth * (np.ptp(x) > bandwidth / 4) for x in (distinct[:5], distinct[-5:])
-    )
-    low = max(near[0] - below, 0) if near[0] > 0 else near[0] - below
-    counts, edges = np.histogram(near, _BINS, (low, near[-1] + above))
-    step = (edges[-1] - low) / _BINS
-    height = ndimage.gaussian_filter1d(counts / (len(draws) * step), max(bandwidth / step, 1))
-    return Curve(np.linspace(low, edges[-1], _BINS), height)
-
-
-def _densest_scale(ordered: np.ndarray) -> float:
-    """The sd, for normal draws. The sd itself would blur separate modes."""
-    count = max(int(0.3 * len(ordered)), 1)
-    return np.min(ordered[count:] - ordered[:-count]) / (2 * special.ndtri(0.65))
+    # On the unit interval no variance can overflow.
+    x, height, _ = array_stats.kde((near - low) / width)
+    return Curve(low + width * x, height / width * len(near) / len(draws))

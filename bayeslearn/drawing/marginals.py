@@ -7,42 +7,42 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayeslearn.drawing.canvas import label, name_rows
-from bayeslearn.drawing.densities import Curve, Span, bulk, smoothed, window
+from bayeslearn.drawing.densities import Curve, Span, bulk, kde, window
+from bayeslearn.drawing.layout import label, name_rows
 
-_FEWEST = 20
+_FEWEST = 20  # effective draws
 _MOST_BARS = 60
 _MOST_NAMES = 14
 _PRIOR = "0.45"
 
 
 class Scalar(NamedTuple):
-    """One parameter's draws. `prior` is None if it has none, and `exact` is its known density."""
+    """One parameter's draws. `prior` is None if it has no proper one."""
 
     name: str
     posterior: np.ndarray
     prior: np.ndarray | None = None
     prior_name: str = "prior"
-    exact: Curve | None = None
 
 
-def marginal(axes: Axes, scalar: Scalar) -> None:
+def marginal(axes: Axes, scalar: Scalar, exact: Curve | None = None) -> None:
+    """The `exact` density or else an estimate, or bars for whole numbers."""
     draws = _finite(scalar.posterior)
     if draws is None:
         axes.set(xticks=[], yticks=[])
         label(axes, x=scalar.name, y="density", width=24)
-    elif _is_countable(draws):
-        _masses(axes, scalar, draws, None)
+    elif _suits_bars(draws):
+        _bars(axes, scalar, draws, None)
     else:
         span = window(bulk(draws), _finite(scalar.prior))
-        curve = scalar.exact or smoothed(draws, span)
+        curve = exact or kde(draws, span)
         axes.fill_between(*curve, facecolor=("C0", 0.3), edgecolor="C0", label="posterior")
-        _densities(axes, scalar, span, curve.height.max(initial=0))
+        _prior_and_limits(axes, scalar, span, curve.height.max(initial=0))
     if lost := 1 - (0 if draws is None else len(draws)) / len(scalar.posterior):
         axes.set_title(f"{100 * lost:.3g}% of draws are not finite", fontsize="small")
 
 
-def weighing(
+def importance(
     axes: Axes, scalar: Scalar, proposed: np.ndarray, weights: np.ndarray, likelihood: Curve
 ) -> None:
     """`proposed` are the draws that have the `weights`. The `likelihood` is a log."""
@@ -50,9 +50,9 @@ def weighing(
     if draws is None:
         return marginal(axes, scalar)
     proposed, weights = proposed[usable], weights[usable]
-    if _is_countable(draws) and _is_whole(proposed):
-        _masses(axes, scalar, proposed, weights)
-        axes.plot(*_shares(proposed), "C1x", label="proposal")
+    if _suits_bars(draws) and _is_whole(proposed):
+        _bars(axes, scalar, proposed, weights)
+        axes.plot(*_frequencies(proposed), "C1x", label="proposal")
         return None
     # Weights that are worth a few draws say little of the posterior's width.
     own = (
@@ -62,15 +62,15 @@ def weighing(
     edges = np.linspace(*span, round(30 * span.width / own.width))
     heights = np.histogram(proposed, edges, weights=weights)[0] / np.diff(edges)
     axes.stairs(heights, edges, fill=True, color="C0", alpha=0.35, label="weighted draws")
-    axes.plot(*smoothed(proposed, span), "C1", label="proposal")
+    axes.plot(*kde(proposed, span), "C1", label="proposal")
     if (seen := span.holds(likelihood.x) & np.isfinite(likelihood.height)).any():
         relative = np.exp(np.minimum(likelihood.height - likelihood.height[seen].max(), 5))
         axes.plot(likelihood.x, heights.max() * relative, "C3-.", label="likelihood (scaled)")
-    return _densities(axes, scalar, span, heights.max())
+    return _prior_and_limits(axes, scalar, span, heights.max())
 
 
-def intervals(axes: Axes, name: str, scalars: Sequence[Scalar], prob: float) -> None:
-    """A row for each scalar, from the top down."""
+def forest(axes: Axes, name: str, scalars: Sequence[Scalar], prob: float) -> None:
+    """An interval for each scalar, from the top down."""
     levels, rows = [(1 - prob) / 2, 0.5, (1 + prob) / 2], np.arange(len(scalars))
 
     def quantiles(draws: np.ndarray | None) -> np.ndarray:
@@ -102,10 +102,10 @@ def intervals(axes: Axes, name: str, scalars: Sequence[Scalar], prob: float) -> 
     label(axes, x=f"{point} and {100 * prob:g}% interval{behind}", y=name, width=50)
 
 
-def _densities(axes: Axes, scalar: Scalar, span: Span, top: float) -> None:
+def _prior_and_limits(axes: Axes, scalar: Scalar, span: Span, top: float) -> None:
     """Add the prior, and frame the posterior, whose highest point is `top`."""
     if (prior := _finite(scalar.prior)) is not None:
-        curve = smoothed(prior, span)
+        curve = kde(prior, span)
         # A vague prior lies along the axis, so it is drawn above that.
         axes.plot(*curve, "--", color=_PRIOR, label=scalar.prior_name, zorder=3)
         top = np.clip(curve.height[span.holds(curve.x)].max(initial=0), top, 2.5 * top)
@@ -113,14 +113,14 @@ def _densities(axes: Axes, scalar: Scalar, span: Span, top: float) -> None:
     _finish(axes, scalar.name, "density")
 
 
-def _masses(axes: Axes, scalar: Scalar, draws: np.ndarray, weights: np.ndarray | None) -> None:
-    values, shares = _shares(draws, weights)
+def _bars(axes: Axes, scalar: Scalar, draws: np.ndarray, weights: np.ndarray | None) -> None:
+    values, shares = _frequencies(draws, weights)
     span = Span(*np.array(values[shares > 1e-4][[0, -1]]))
     axes.bar(values, shares, 0.7, facecolor=("C0", 0.3), edgecolor="C0", label="posterior")
     if (prior := _finite(scalar.prior)) is not None and _is_whole(prior):
         both = span.joined(Span(*np.quantile(prior, [0.02, 0.98], method="nearest")))
         span = both if both.width <= max(3 * span.width, 12) else span
-        axes.plot(*_shares(prior), "--.", color=_PRIOR, label=scalar.prior_name)
+        axes.plot(*_frequencies(prior), "--.", color=_PRIOR, label=scalar.prior_name)
     axes.set_xlim(span.low - 0.7, span.high + 0.7)
     _finish(axes, scalar.name, "probability")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -135,13 +135,15 @@ def _finish(axes: Axes, name: str, what: str) -> None:
     label(axes, x=name, y=what, width=24)
 
 
-def _shares(draws: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def _frequencies(
+    draws: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     values, places = np.unique(draws, return_inverse=True)
     totals = np.bincount(places, weights)
     return values, totals / totals.sum()
 
 
-def _is_countable(draws: np.ndarray) -> bool:
+def _suits_bars(draws: np.ndarray) -> bool:
     return not np.ptp(draws) or (_is_whole(draws) and bulk(draws).width <= _MOST_BARS)
 
 

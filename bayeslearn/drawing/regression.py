@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
-from bayeslearn.drawing.canvas import label
-from bayeslearn.drawing.words import LITERAL, shortened
+from bayeslearn.drawing.layout import label
+from bayeslearn.drawing.text import LITERAL, shortened
 from bayeslearn.marginals import Interval
 
 _MOST_NAMES = 15

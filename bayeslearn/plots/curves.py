@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from bayeslearn.drawing import regression as panels
-from bayeslearn.drawing.canvas import Panel
+from bayeslearn.drawing.layout import Panel
 from bayeslearn.drawing.regression import Band, Column
 from bayeslearn.errors import ModelError, quoted, suggestion
 from bayeslearn.marginals import Interval, Marginals
@@ -31,11 +31,11 @@ _MOST_ROWS = 400  # that get an interval of their own
 _VALUES = 20_000_000  # draws times rows
 
 
-def suited(model: Model[Any]) -> list[str]:
-    """The pictures of the data that need no choice of predictor."""
+def default_kinds(model: Model[Any]) -> list[str]:
+    """The plots of the data that need no choice of predictor."""
     if _is_binary(model):
         return ["curve", "calibration"] if _predictors(model) else []
-    return ["curve"] if _whole_picture(_predictors(model)) else []
+    return ["curve"] if _axis_and_factor(_predictors(model)) else []
 
 
 def curve(model: Any, posterior: Posterior, along: Sequence[str], prob: float) -> Panel:
@@ -51,10 +51,10 @@ def curve(model: Any, posterior: Posterior, along: Sequence[str], prob: float) -
             raise ModelError(f"x is among {quoted(predictors)}, unlike {name!r}.{hint}")
     shown = [predictors[name] for name in along or predictors]
     if _is_binary(model) and [column.levels for column in shown] == [None, None]:
-        pair, held = (shown[0], shown[1]), _held(predictors, shown)
+        pair, held = (shown[0], shown[1]), _typical_values(predictors, shown)
         return _surface(model.regression, posterior, pair, _response(model), held, prob)
-    if whole := _whole_picture({column.name: column for column in shown}):
-        return _curves(model, posterior, predictors, whole, prob)
+    if columns := _axis_and_factor({column.name: column for column in shown}):
+        return _curves(model, posterior, predictors, columns, prob)
     if _is_binary(model) and not along:
         return _by_row(model.regression, posterior, _response(model), prob)
     raise ModelError(
@@ -65,14 +65,16 @@ def curve(model: Any, posterior: Posterior, along: Sequence[str], prob: float) -
 
 def calibration(model: Any, posterior: Posterior, prob: float) -> Panel:
     if not _is_binary(model):
-        raise ModelError("Only bl.Logistic has this picture. For a program, see az.plot_ppc_pava.")
+        raise ModelError(
+            "Only bl.Logistic, or a GLM with a binary response, has this plot. Use plot('ppc')."
+        )
     probability = _expected(model.regression, posterior, model.regression.design.x).mean
     return partial(
         panels.reliability, probability=probability, y=_response(model).values, prob=prob
     )
 
 
-def _whole_picture(predictors: Predictors) -> list[Column]:
+def _axis_and_factor(predictors: Predictors) -> list[Column]:
     """The predictor on the axis and any factor that splits the curve, if there are no others."""
     columns = sorted(predictors.values(), key=lambda c: -len(c.levels) if c.levels else -np.inf)
     counts = [len(column.levels or ()) for column in columns]
@@ -88,7 +90,7 @@ def _curves(
     prob: float,
 ) -> Panel:
     x, *factor = shown
-    y, held = _response(model), _held(predictors, shown)
+    y, held = _response(model), _typical_values(predictors, shown)
     bands = [
         _band(model, posterior, x, by.values == at, held | {by.name: level}, prob)._replace(
             name=f"{by.name} = {level}"
@@ -99,7 +101,7 @@ def _curves(
     # An argument of a program may be no predictor, as when it is a response that gets transformed.
     if not model.ready_made and not any(np.ptp(each.mean) for each in bands):
         raise ModelError(f"The program's expected {y.name!r} does not depend on {x.name!r}.")
-    return partial(panels.curves, x=x, y=y, bands=bands, prob=prob, title=_holding(held))
+    return partial(panels.curves, x=x, y=y, bands=bands, prob=prob, title=_title(held))
 
 
 def _band(
@@ -150,7 +152,7 @@ def _surface(
         probability=mean.reshape(grid[0].shape),
         interval=Interval(*(end.reshape(grid[0].shape) for end in ends)),
         prob=prob,
-        title=_holding(held),
+        title=_title(held),
     )
 
 
@@ -185,7 +187,7 @@ def _points(values: np.ndarray, count: int) -> np.ndarray:
     return np.unique(taken[np.searchsorted(taken, points)])
 
 
-def _held(predictors: Predictors, shown: Sequence[Column]) -> dict[str, Any]:
+def _typical_values(predictors: Predictors, shown: Sequence[Column]) -> dict[str, Any]:
     """The other predictors, each at its median or its commonest level."""
     return {
         name: column.levels[int(np.bincount(column.values).argmax())]
@@ -196,7 +198,7 @@ def _held(predictors: Predictors, shown: Sequence[Column]) -> dict[str, Any]:
     }
 
 
-def _holding(held: Mapping[str, Any]) -> str:
+def _title(held: Mapping[str, Any]) -> str:
     if len(held) > 2:
         return f"with the {len(held)} other predictors at typical values"
     words = [f"{name} = {format(at, '.4g' * isinstance(at, float))}" for name, at in held.items()]
@@ -221,10 +223,10 @@ def _predictors(model: Any) -> Predictors:
         n: x for n, x in arrays.items() if x.shape[:1] == y.shape and not np.array_equal(x, y)
     }
     plain = all(x.ndim == 1 and x.dtype.kind in "if" for x in by_row.values())
-    return {name: Column(name, x, _groups(x)) for name, x in by_row.items()} if plain else {}
+    return {name: Column(name, x, _levels(x)) for name, x in by_row.items()} if plain else {}
 
 
-def _groups(values: np.ndarray) -> list[int] | None:
+def _levels(values: np.ndarray) -> list[int] | None:
     """Whole numbers that count up from 0, and repeat, are taken for a factor."""
     taken = np.unique(values).tolist() if values.dtype.kind == "i" else []
     return taken if 0 < len(taken) < len(values) and taken == list(range(len(taken))) else None

@@ -1,23 +1,34 @@
-"""`plot`, the way in."""
+"""`plot`: which plots a fit gets, and the figure that holds them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from numbers import Real
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from bayeslearn.drawing import regression
-from bayeslearn.drawing.canvas import Panel, Section, stacked
-from bayeslearn.errors import DataError, ModelError, quoted, suggestion
+from bayeslearn.drawing.layout import Panel, Section, stacked
+from bayeslearn.errors import DataError, ModelError, quoted, require_probability, suggestion
 from bayeslearn.models.model import Model
-from bayeslearn.plots import curves, parameters, weighing
+from bayeslearn.plots import convergence, curves, importance, marginals, predictive
 from bayeslearn.posterior.base import Posterior
 
-KINDS = ("degrees", "curve", "calibration", "importance", "marginals")
-
 type Names = str | Sequence[str] | None
+
+BY_ARVIZ = {
+    "trace": convergence.trace,
+    "rank": convergence.rank,
+    "pair": convergence.pair,
+    "energy": convergence.energy,
+    "ppc": predictive.ppc,
+    "loo_pit": predictive.loo_pit,
+}
+KINDS = ("degrees", "curve", "calibration", "importance", "marginals", *BY_ARVIZ)
+
+# These test uniformity. At 0.95, one healthy figure in two would have a panel that is marked.
+_TESTS, _PROB_OF_TESTS = ("rank", "loo_pit"), 0.99
+_PROBLEMS = "This fit has problems, so do not trust the plot. See .problems."
 
 
 def plot(
@@ -26,55 +37,67 @@ def plot(
     *kinds: str,
     names: Names = None,
     x: Names = None,
-    prob: float = 0.95,
+    prob: float | None = None,
 ) -> Figure:
-    """The pictures that suit the fit, or those of the `kinds` that are given, in one figure.
-
-    Args:
-        kinds: Any of "marginals", "curve", "calibration", "degrees" and "importance".
-        names: The parameters to show: sites, a formula's terms, or rows of the summary.
-        x: The predictor that the curve runs along, or two for a logistic decision surface.
-        prob: The probability in each band and interval.
-    """
+    """See `Fit.plot`."""
     for kind in kinds:
         if not isinstance(kind, str) or kind not in KINDS:
             hint = suggestion(str(kind), KINDS) or " To choose parameters, pass names=."
-            raise ModelError(f"A fit's pictures are {quoted(KINDS)}, not {kind!r}.{hint}")
-    if not isinstance(prob, Real) or not 0 < prob < 1:
-        raise ModelError(f"An interval's probability is between 0 and 1, not {prob!r}.")
-    chosen, along = _listed("names", names), _listed("x", x)
-    wanted = kinds or _first_wanted(model, posterior, chosen, along)
+            raise ModelError(f"A fit's plots are {quoted(KINDS)}, not {kind!r}.{hint}")
+    if prob is None:
+        prob = _PROB_OF_TESTS if any(kind in _TESTS for kind in kinds) else 0.95
+    require_probability("An interval's probability", prob)
+    chosen, along = _as_list("names", names), _as_list("x", x)
+    warning = _PROBLEMS if posterior.problems else ""
+    if not (by_arviz := [kind for kind in kinds if kind in BY_ARVIZ]):
+        return stacked(_sections(model, posterior, kinds, chosen, along, prob), warning)
+    if len(set(kinds)) > 1 or along:
+        raise ModelError(
+            f"ArviZ draws {by_arviz[0]!r} on a figure of its own, so ask for it alone, without x=."
+        )
+    figure = BY_ARVIZ[kinds[0]](model, posterior, chosen, prob)
+    if warning:
+        figure.suptitle(warning, color="C3", fontsize="medium")
+    return figure
+
+
+def _sections(
+    model: Model[Any],
+    posterior: Posterior,
+    kinds: Sequence[str],
+    names: list[str],
+    along: list[str],
+    prob: float,
+) -> list[Section]:
+    wanted = kinds or _default_kinds(model, posterior, names, along)
     large: list[Panel] = [_degrees(model, posterior)] if "degrees" in wanted else []
     if "curve" in wanted:
-        # A program shows only by running whether it has a curve.
+        # Only running a program shows whether it has a curve, so a default one may be left out.
         with suppress(*() if kinds or along else (ModelError, DataError)):
             large.append(curves.curve(model, posterior, along, prob))
     if "calibration" in wanted:
         large.append(curves.calibration(model, posterior, prob))
     sections = [Section(large)]
     if "importance" in wanted:
-        sections.append(weighing.section(model, posterior, chosen))
+        sections.append(importance.section(model, posterior, names))
     if "marginals" in wanted:
-        sections += parameters.sections(model, posterior, chosen, prob)
-    warning = "This fit has problems, so do not trust the picture. See .problems."
-    return stacked(sections, warning if posterior.problems else "")
+        sections += marginals.sections(model, posterior, names, prob)
+    return sections
 
 
-def _first_wanted(
+def _default_kinds(
     model: Model[Any], posterior: Posterior, names: list[str], along: list[str]
 ) -> list[str]:
     # Somebody who named the method wants to see it at work.
-    last = "importance" if weighing.applies(posterior) and not posterior.reason else "marginals"
+    last = "importance" if importance.applies(posterior) and not posterior.reason else "marginals"
     if names or along:
         return ["curve"] * bool(along) + [last] * bool(names)
     if getattr(model, "degrees", None):
         return ["degrees", "curve"]
-    if last == "importance":
-        return [last]
-    return [*curves.suited(model), last]
+    return [last] if last == "importance" else [*curves.default_kinds(model), last]
 
 
-def _degrees(model: Any, posterior: Posterior) -> Panel:
+def _degrees(model: Model[Any], posterior: Posterior) -> Panel:
     from bayeslearn.models import degrees  # which loads formulas
 
     table = degrees.table(model, posterior)[["prior", "probability", "bic_probability"]]
@@ -82,7 +105,7 @@ def _degrees(model: Any, posterior: Posterior) -> Panel:
     return partial(regression.degrees, prior=prior, posterior=probability, by_bic=by_bic)
 
 
-def _listed(option: str, given: Names) -> list[str]:
+def _as_list(option: str, given: Names) -> list[str]:
     if given is None or isinstance(given, str):
         return [] if given is None else [given]
     with suppress(TypeError):

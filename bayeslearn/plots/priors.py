@@ -15,14 +15,16 @@ if TYPE_CHECKING:
     from bayeslearn.program.sites import Trace
     from bayeslearn.program.target import Target
 
-type Drawn = dict[str, np.ndarray]  # by site, shaped (draw, pick), and NaN without a proper prior
+type PriorDraws = dict[
+    str, np.ndarray
+]  # by site, shaped (draw, pick), and NaN without a proper prior
 
 _FEWEST, _MOST = 1000, 40_000  # draws
 _VALUES = 4_000_000
-_PROBES = 200
+_PROBES = 200  # draws that show whether a scalar moves with a site that is held
 
 
-def prior_of(model: Any, posterior: Any, picks: Picks) -> tuple[Drawn, str]:
+def prior_draws(model: Any, posterior: Any, picks: Picks) -> tuple[PriorDraws, str]:
     """The draws, and what to call them."""
     rng = np.random.default_rng([posterior.seed, 0, 0, 1])
     width = max(sum(map(len, picks.values())), posterior.target.size if posterior.of_program else 0)
@@ -46,7 +48,7 @@ def prior_of(model: Any, posterior: Any, picks: Picks) -> tuple[Drawn, str]:
 
 def _of_conjugate(
     posterior: LinearPosterior, draws: Sites, picks: Picks, count: int, rng: np.random.Generator
-) -> tuple[Drawn, str]:
+) -> tuple[PriorDraws, str]:
     """A prior that is scaled by an improper sigma is drawn at sigma's posterior median."""
     noise, directions = posterior.noise, posterior.directions
     typical = np.median(draws["sigma"]) ** 2 if noise.improper else noise.fixed
@@ -69,7 +71,7 @@ def _of_program(
     picks: Picks,
     count: int,
     rng: np.random.Generator,
-) -> Drawn:
+) -> PriorDraws:
     """Sites with no prior to draw are held at one value. What moves with them has none either."""
     # Imported here because they load JAX.
     import jax.numpy as jnp
@@ -100,7 +102,7 @@ def _of_program(
     shown = {site: picked(outputs[site], at) for site, at in picks.items()}
     function = Function(inputs, shown, target.device)
 
-    def at(end: int, rows: int) -> Drawn:
+    def at(end: int, rows: int) -> PriorDraws:
         given = {site: np.broadcast_to(x[end], (rows, *x.shape[1:])) for site, x in ends.items()}
         return function.map(words[:rows], given)
 

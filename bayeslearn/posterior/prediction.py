@@ -29,15 +29,23 @@ FAILED_DRAWS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(Portable):
-    """The predictive distribution of the response, averaged over the posterior.
+    """The predictive distribution of the response at some rows, averaged over the parameters.
+
+    `fit.predict` and `fit.prior_predictive` make one. Use `mean`, `interval()` and `draws`, each
+    of which is computed when it is first asked for.
 
     Attributes:
-        expected: The distribution of the expected response at each row.
-        simulate: Makes `draws`, on first use.
-        observation: The distribution of a new observation, where it is known without `draws`.
-        simulated: That of `draws`, worked out a block of rows at a time.
-        deterministic: A program's deterministic sites, recomputed for these rows.
+        deterministic: A program's deterministic sites at these rows, shaped (chain, draw, ...).
         circular: Whether the response is an angle.
+        expected: The distribution of the expected response at each row.
+        observation: The distribution of a new observation, where it is known without `draws`.
+        simulate: Makes `draws`.
+        simulated: The distribution of `draws`, worked out a block of rows at a time.
+
+    Example:
+        >>> prediction = line.predict({"x": [2, 5]})
+        >>> prediction.mean.round(1).tolist(), prediction.draws.shape
+        ([5.0, 10.8], (4, 1000, 2))
     """
 
     expected: Marginals
@@ -64,7 +72,7 @@ class Prediction(Portable):
 
     @cached_property
     def mean(self) -> np.ndarray:
-        """The expected response, one per row."""
+        """The expected response at each row. For a binary response it is the probability of 1."""
         return self.expected.mean
 
     @cached_property
@@ -82,7 +90,21 @@ class Prediction(Portable):
         of: Literal["observation", "mean"] = "observation",
         kind: IntervalKind = "eti",
     ) -> Interval:
-        """`(lower, upper)` at each row, for a new observation or for the expected response."""
+        """A predictive interval at each row, or a credible interval for the expected response.
+
+        Args:
+            prob: The probability in the interval.
+            of: "observation" for a new response with its noise, or "mean" for its expectation.
+            kind: "eti" (equal tails), "hdi" (highest density), or the one-sided "lower" or "upper".
+
+        Returns:
+            An `Interval`, which unpacks as `lower, upper`.
+
+        Example:
+            >>> prediction = line.predict({"x": [2]})
+            >>> bool(prediction.interval(of="mean").upper < prediction.interval().upper)
+            True
+        """
         if of not in ("observation", "mean"):
             raise ModelError(f"of is 'observation' or 'mean', not {of!r}.")
         if of == "mean":

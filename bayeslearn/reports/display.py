@@ -1,6 +1,5 @@
 """A fit at a glance, as text and as HTML. Neither samples anything or estimates an evidence."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,7 +46,7 @@ def _degrees(model: Any, posterior: Posterior) -> list[Block]:
 
 
 def _estimates(model: Model[Any], posterior: Posterior) -> list[Block]:
-    sizes = {site: math.prod(shape) for site, shape in model.shapes(posterior).items()}
+    sizes = summary.sizes(model, posterior)
     picks, total = _first_rows(sizes), sum(sizes.values())
     # The summary of Markov chains comes from their draws, and any other from something better.
     better = posterior.method == "exact" or posterior.weights is not None
@@ -64,19 +63,20 @@ def _estimates(model: Model[Any], posterior: Posterior) -> list[Block]:
 
 def _first_rows(sizes: dict[str, int]) -> Picks:
     """The sites take turns, so that a long one does not crowd out those after it."""
-    turns = [site for turn in range(_ROWS) for site, size in sizes.items() if turn < size][:_ROWS]
-    counts = {site: turns.count(site) for site in dict.fromkeys(turns)}
+    counts = dict(zip(sizes, summary.shared_out([*sizes.values()], _ROWS), strict=True))
     # Of a very long site, a few rows say as much as twenty.
-    return {site: np.arange(min(n, 5) if sizes[site] > 100 else n) for site, n in counts.items()}
+    return {
+        site: np.arange(min(n, 5) if sizes[site] > 100 else n) for site, n in counts.items() if n
+    }
 
 
 def _from_draws(model: Model[Any], posterior: Posterior, picks: Picks) -> "pd.DataFrame":
-    draws, shapes = model.excerpt(posterior, picks), model.shapes(posterior)
+    draws = model.excerpt(posterior, picks)
     with np.errstate(invalid="ignore", over="ignore"):  # a deterministic site may be infinite
         further = chain_errors(Blocked.of(model.on_a_line(*pair)) for pair in draws.items())
         marginals = {site: model.pool(site)(values) for site, values in draws.items()}
         frame = summary.table(marginals, further, Labels(), 0.95, "eti")
-    labels = (model.labels.scalars(site, shapes[site], at) for site, at in picks.items())
+    labels = summary.row_labels(model, posterior, picks).values()
     return frame.set_axis([label for site in labels for label in site])
 
 
@@ -90,5 +90,5 @@ def _with_enough_digits(frame: "pd.DataFrame") -> "pd.DataFrame":
         rounding = np.abs(columns[mean]) < 1e-12 * np.nan_to_num(high - low, posinf=0)
     digits = np.clip(np.ceil(needed) + 2, 4, 15).astype(int)
     located = {mean: np.where(rounding, 0.0, columns[mean]), lower: low, upper: high}
-    worded = {name: list(map("{:.{}g}".format, x, digits)) for name, x in located.items()}
-    return type(frame)(columns | worded, frame.index)
+    formatted = {name: list(map("{:.{}g}".format, x, digits)) for name, x in located.items()}
+    return type(frame)(columns | formatted, frame.index)

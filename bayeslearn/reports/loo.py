@@ -19,8 +19,6 @@ from bayeslearn.runtime.memory import require_room
 if TYPE_CHECKING:
     import xarray as xr
 
-_SHORTEST_TAIL = 5
-
 
 def log_likelihood(model: Model[Any], posterior: Posterior) -> dict[str, np.ndarray]:
     way_out = "loo() needs none of it, since it works a block of rows at a time."
@@ -53,8 +51,7 @@ def _smoothed(
     if not draws:
         raise ModelError("LOO needs a free parameter. Without one, it equals the log evidence.")
     count = math.prod(draws[0].leading)
-    if (tail := psis.tail_length(count, _efficiency(draws))) < _SHORTEST_TAIL:
-        raise ModelError(f"LOO needs at least {5 * _SHORTEST_TAIL} draws, and the fit has {count}.")
+    tail = psis.tail_length(count, _efficiency(draws))
     found = {name: _by_observation(name, site, tail) for name, site in sites.items()}
     found |= {name: _repeated(found[name], x, 1) for name, x in repeats.items() if x is not None}
     elpd, pareto_k, penalty = (
@@ -62,7 +59,7 @@ def _smoothed(
         for column in range(3)
     )
     total, se, parameters, _ = elpd.azstats.loo_summary(penalty)
-    good_k = min(1 - 1 / math.log10(count), 0.7)
+    good_k = psis.good_k(count)
     if doubtful := int((pareto_k > good_k).sum()):
         warnings.warn(
             f"PSIS-LOO is unreliable for {doubtful} of {elpd.size} observations, whose Pareto k is "

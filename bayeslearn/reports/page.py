@@ -5,7 +5,7 @@ from html import escape
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from bayeslearn.drawing.words import shortened
+from bayeslearn.drawing.text import shortened
 from bayeslearn.runtime.pickling import Portable
 
 if TYPE_CHECKING:

@@ -8,6 +8,9 @@ import math
 
 import numpy as np
 
+from bayeslearn.errors import ModelError
+
+_SHORTEST_TAIL = 5
 _VALUES_PER_PASS = 2**19
 _FACTORS_PER_LOG = 8
 _FEW = 0.01  # the mean weight over the largest
@@ -15,7 +18,15 @@ _FEW = 0.01  # the mean weight over the largest
 
 def tail_length(draws: int, efficiency: float) -> int:
     """How many of the largest weights are smoothed."""
-    return int(3 * (draws / efficiency) ** 0.5 if draws * efficiency > 225 else draws / 5)
+    length = int(3 * (draws / efficiency) ** 0.5 if draws * efficiency > 225 else draws / 5)
+    if length < _SHORTEST_TAIL:
+        raise ModelError(f"LOO needs at least {5 * _SHORTEST_TAIL} draws, and the fit has {draws}.")
+    return length
+
+
+def good_k(draws: int) -> float:
+    """The highest Pareto k at which an estimate from so many draws is reliable."""
+    return min(1 - 1 / math.log10(draws), 0.7)
 
 
 def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:

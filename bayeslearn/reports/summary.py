@@ -1,6 +1,7 @@
 """Tables with a row for each scalar parameter."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from bayeslearn.errors import require_probability
 from bayeslearn.marginals import IntervalKind, Marginals
 from bayeslearn.models.labels import Labels
-from bayeslearn.models.model import Model
+from bayeslearn.models.model import Model, Picks
 from bayeslearn.posterior.base import Posterior
 from bayeslearn.posterior.blocks import flat
 
@@ -43,6 +44,23 @@ def table(
         rows.append(flat(columns, 1).T)
     names = ["mean", "sd", f"{stem}_lb", f"{stem}_ub", *further]
     return pd.DataFrame(np.column_stack([np.vstack(rows), *further.values()]), index, names)
+
+
+def sizes(model: Model[Any], posterior: Posterior) -> dict[str, int]:
+    """How many rows each site has."""
+    return {site: math.prod(shape) for site, shape in model.shapes(posterior).items()}
+
+
+def row_labels(model: Model[Any], posterior: Posterior, picks: Picks) -> dict[str, list[str]]:
+    """Those of a few rows, without the cost of all the others."""
+    shapes = model.shapes(posterior)
+    return {site: model.labels.scalars(site, shapes[site], at) for site, at in picks.items()}
+
+
+def shared_out(sizes: Sequence[int], rows: int) -> list[int]:
+    """How many of so many rows each site gets, if the sites take one each in turn."""
+    turns = [at for turn in range(rows) for at, size in enumerate(sizes) if turn < size]
+    return np.bincount(np.array(turns[:rows], int), minlength=len(sizes)).tolist()
 
 
 def point(values: Mapping[str, np.ndarray], labels: Labels, name: str) -> "pd.Series":

@@ -1,5 +1,6 @@
 """One normal mean, fitted once by each method, and ways to read a figure back."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -11,6 +12,7 @@ import pandas as pd
 from matplotlib.text import Text
 
 import bayeslearn as bl
+from bayeslearn.drawing.densities import Span
 
 METHODS = ("exact", "nuts", "metropolis", "gibbs", "importance", "smc")
 Y = np.random.default_rng(0).normal(1.5, 1, 8)
@@ -61,3 +63,27 @@ def drawn_words(figure):
     """All the text of a figure, once it has been drawn without error."""
     figure.draw_without_rendering()
     return "\n".join(text.get_text() for text in figure.findobj(Text))
+
+
+def panels(figure):
+    return {axes.get_xlabel(): axes for axes in figure.axes}
+
+
+def visible(axes, label):
+    x, y = labelled(axes, label).get_data()
+    inside = Span(*axes.get_xlim()).holds(x)
+    return x[inside], y[inside]
+
+
+def assert_density(x, height, truth, share):
+    """To within a share of its peak."""
+    np.testing.assert_allclose(height, truth.pdf(x), atol=share * truth.pdf(x).max())
+
+
+def titles(figure):
+    return [axes.get_title() for axes in figure.axes if axes.axison]
+
+
+def p_values(figure):
+    """Those that ArviZ writes on a test of uniformity."""
+    return [float(p) for p in re.findall(r"p=([\d.]+)", drawn_words(figure))]

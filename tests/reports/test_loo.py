@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import bayeslearn as bl
+from bayeslearn.posterior import blocks
 from bayeslearn.program.graph import upstream
 from bayeslearn.program.rows import take_rows
 
@@ -40,7 +41,7 @@ def program():
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocked, "VALUES_PER_BLOCK", 15_000)
+    monkeypatch.setattr(blocks, "VALUES_PER_BLOCK", 15_000)
 
 
 def assert_same(ours, theirs):

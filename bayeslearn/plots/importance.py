@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from bayeslearn.drawing import marginals
-from bayeslearn.drawing.canvas import Section
+from bayeslearn.drawing import marginals as panels
 from bayeslearn.drawing.densities import Curve
+from bayeslearn.drawing.layout import Section
 from bayeslearn.errors import ModelError
 from bayeslearn.models.model import Model
-from bayeslearn.plots import parameters
+from bayeslearn.plots import marginals, parameters
 from bayeslearn.posterior.base import Posterior
 from bayeslearn.samplers.weights import tempering_exponent
 
@@ -30,21 +30,21 @@ def applies(posterior: Posterior) -> bool:
 
 def section(model: Model[Any], posterior: Any, names: Sequence[str]) -> Section:
     if not applies(posterior):
-        raise ModelError("This picture needs a fit by method='importance', with its model at hand.")
-    every = parameters.chosen(model, posterior, names)
-    groups = parameters.leading(every, _MOST_PANELS)
-    shown = [scalar for group in parameters.read(model, posterior, groups) for scalar in group]
+        raise ModelError("This plot needs a fit by method='importance', with its model at hand.")
+    every = parameters.select(model, posterior, names)
+    groups = parameters.first(every, _MOST_PANELS)
+    shown = marginals.scalars(model, posterior, groups)
     # A proposal outside the support is stored as a row of zeros, with no weight.
     positions, log_weights = (part[:, 0] for part in posterior.population)
     real = positions.any(axis=1) | (log_weights > -np.inf)
     positions, log_weights = positions[real], log_weights[real]
     weights = special.softmax(log_weights)
     proposed = _values(posterior.target, groups, positions)
-    lines = _ridges(positions, log_weights, proposed)
+    lines = _regression_lines(positions, log_weights, proposed)
     heights = posterior.target.density.map(lines.reshape(-1, posterior.target.size)).log_likelihood
     along = np.diagonal(_values(posterior.target, groups, lines), axis1=0, axis2=2).T
-    panels = [
-        partial(marginals.weighing, scalar=scalar, proposed=x, weights=weights, likelihood=curve)
+    drawn = [
+        partial(panels.importance, scalar=scalar, proposed=x, weights=weights, likelihood=curve)
         for scalar, x, curve in zip(
             shown, proposed.T, map(Curve, along, heights.reshape(along.shape)), strict=True
         )
@@ -52,8 +52,8 @@ def section(model: Model[Any], posterior: Any, names: Sequence[str]) -> Section:
     worth = (
         f"The {len(real):,} weighted draws are worth {posterior.weights.ess:,.0f} independent ones."
     )
-    left_out = parameters.caption(shown, sum(len(group.at) for group in every))
-    return Section(panels, True, f"{worth}\n{left_out}".strip())
+    left_out = marginals.caption(shown, parameters.count(every))
+    return Section(drawn, True, f"{worth}\n{left_out}".strip())
 
 
 def _values(
@@ -65,11 +65,13 @@ def _values(
     picks = parameters.picks_of(groups)
     nodes = {site: picked(target.trace.sites[site].value, at) for site, at in picks.items()}
     values = target.compute(nodes, positions)
-    parts = [values[site][..., np.searchsorted(picks[site], at)] for _, site, at in groups]
-    return np.concatenate(parts, axis=-1, dtype=float)
+    scalars = [values[site][..., place] for site, place in parameters.places(groups)]
+    return np.stack(scalars, axis=-1, dtype=float)
 
 
-def _ridges(positions: np.ndarray, log_weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _regression_lines(
+    positions: np.ndarray, log_weights: np.ndarray, values: np.ndarray
+) -> np.ndarray:
     """For each scalar, the line of the positions that are expected given it: (scalar, step, size).
 
     Along it a normal posterior has that scalar's marginal shape, which a slice would understate.

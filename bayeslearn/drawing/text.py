@@ -1,4 +1,4 @@
-"""Users' labels, made to fit."""
+"""Users' labels as text that fits."""
 
 import textwrap
 from typing import Any

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.legend import Legend
 
-from bayeslearn.drawing.words import LITERAL, shortened, wrapped
+from bayeslearn.drawing.text import LITERAL, shortened, wrapped
 
 type Panel = Callable[[Axes], None]
 
@@ -18,7 +18,7 @@ _LARGE, _SMALL = (4.4, 4.0), (2.3, 1.85)  # inches
 _LEAST_WIDTH, _LEAST_HEIGHT = 7.0, 3.4
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that pyplot does not hold, so a notebook shows it once and a loop frees it."""
 
     def _repr_png_(self) -> bytes:
@@ -48,16 +48,16 @@ class Section(NamedTuple):
         return width * columns, height * rows + 0.35 * self.small + 0.25 * bool(self.caption)
 
 
-def canvas(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> Figure:
     """The size is in inches."""
-    return Picture(figsize=(width, height), layout="constrained")
+    return NotebookFigure(figsize=(width, height), layout="constrained")
 
 
 def stacked(sections: Sequence[Section], warning: str = "") -> Figure:
     """One below another."""
     sections = [section for section in sections if section.panels]
     widths, heights = zip(*(section.inches for section in sections), strict=True)
-    figure = canvas(
+    figure = new_figure(
         max(_LEAST_WIDTH, *widths), max(_LEAST_HEIGHT, sum(heights) + 0.3 * bool(warning))
     )
     if warning:
