@@ -263,8 +263,3 @@ class Withheld(Marginals):
 def nearest_turn(angles: np.ndarray, centre: ArrayLike) -> np.ndarray:
     """The same angles, each within half a turn of the centre."""
     return angles - 2 * np.pi * np.round((angles - centre) / (2 * np.pi))
-
-
-def unwrapped(draws: np.ndarray, low: float) -> np.ndarray:
-    """Draws of angles, shaped (chain, draw, ...), as numbers around their circular mean."""
-    return nearest_turn(draws, Circular(draws, low).mean)

@@ -1,8 +1,11 @@
 """Density curves from draws, over a range that suits the posterior."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+
+type Density = Callable[[np.ndarray], np.ndarray]
 
 _FEWEST_NEARBY = 0.05  # of the draws
 _WIDEST = 4  # of a range, in multiples of the posterior's own
@@ -56,7 +59,8 @@ def kde(draws: np.ndarray, span: Span) -> Curve:
     Distant draws would leave its grid too coarse there. Under a vague prior no draw need be in the
     span, and then the nearest ones set the level.
     """
-    from arviz_stats.base import array_stats  # which takes a second, and exact densities need none
+    # Imported here because using ArviZ loads JAX, which the plots of exact fits do without.
+    from arviz_stats.base import array_stats
 
     distances = np.abs(draws - (span.low + span.high) / 2)
     near = draws[distances <= max(span.width, np.quantile(distances, _FEWEST_NEARBY))]

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayeslearn.drawing.densities import Curve, Span, bulk, kde, window
+from bayeslearn.drawing.densities import Curve, Density, Span, bulk, kde, window
 from bayeslearn.drawing.layout import label, name_rows
 
 _FEWEST = 20  # effective draws
@@ -23,6 +23,7 @@ class Scalar(NamedTuple):
     posterior: np.ndarray
     prior: np.ndarray | None = None
     prior_name: str = "prior"
+    prior_density: Density | None = None  # if it need not be estimated from the draws
 
 
 def marginal(axes: Axes, scalar: Scalar, exact: Curve | None = None) -> None:
@@ -105,7 +106,8 @@ def forest(axes: Axes, name: str, scalars: Sequence[Scalar], prob: float) -> Non
 def _prior_and_limits(axes: Axes, scalar: Scalar, span: Span, top: float) -> None:
     """Add the prior, and frame the posterior, whose highest point is `top`."""
     if (prior := _finite(scalar.prior)) is not None:
-        curve = kde(prior, span)
+        x = np.linspace(*span, 400)
+        curve = Curve(x, scalar.prior_density(x)) if scalar.prior_density else kde(prior, span)
         # A vague prior lies along the axis, so it is drawn above that.
         axes.plot(*curve, "--", color=_PRIOR, label=scalar.prior_name, zorder=3)
         top = np.clip(curve.height[span.holds(curve.x)].max(initial=0), top, 2.5 * top)

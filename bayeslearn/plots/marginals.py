@@ -16,7 +16,7 @@ from bayeslearn.marginals import nearest_turn
 from bayeslearn.models.model import Model
 from bayeslearn.plots import parameters
 from bayeslearn.plots.parameters import Group
-from bayeslearn.plots.priors import prior_draws
+from bayeslearn.plots.priors import priors_of
 from bayeslearn.posterior.base import Posterior
 from bayeslearn.posterior.closed_form import ClosedForm
 
@@ -53,16 +53,17 @@ def sections(
 
 def scalars(model: Model[Any], posterior: Posterior, groups: Sequence[Group]) -> list[Scalar]:
     """Each scalar of the groups in turn, with draws from its posterior and from any prior."""
-    priors, prior_name = prior_draws(model, posterior, parameters.picks_of(groups))
+    priors = priors_of(model, posterior, parameters.picks_of(groups))
     found = []
     for (site, place), (label, draws) in zip(
         parameters.places(groups), parameters.draws(model, posterior, groups), strict=True
     ):
-        prior = priors[site][:, place] if site in priors else np.array([np.nan])
+        prior = priors.draws[site][:, place] if site in priors.draws else np.array([np.nan])
         if site in model.angles:
             prior = nearest_turn(prior, draws.mean())
         proper = None if np.isnan(prior).all() else prior
-        found.append(Scalar(label, draws.ravel(), proper, prior_name))
+        density = priors.densities[site][place] if site in priors.densities else None
+        found.append(Scalar(label, draws.ravel(), proper, priors.name, density))
     return found
 
 

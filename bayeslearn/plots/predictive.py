@@ -82,7 +82,7 @@ def loo_pit(model: Model[Any], posterior: Posterior, names: Sequence[str], prob:
     caption = "\n".join(filter(None, remarks))
     # The default test smooths each prediction's tails, and so fails a right model of rare events.
     discrete = any(model.observed[site].discrete for site in sites.values())
-    options = grid(len(sites)) | {"method": "prit_c" if discrete else "pot_c"}
+    options: dict[str, Any] = grid(len(sites)) | {"method": "prit_c" if discrete else "pot_c"}
     return draw("plot_loo_pit", groups, [*sites], caption=caption, prob=prob, **options)
 
 

@@ -1,12 +1,14 @@
-"""Draws of some scalars from their prior, even where other parts of the prior are improper."""
+"""The priors of some scalars, even where other parts of the prior are improper."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayeslearn.conjugate.posterior import IndependentOfNoise, LinearPosterior
+from bayeslearn.conjugate.posterior import IndependentOfNoise, LinearPosterior, Noise
+from bayeslearn.drawing.densities import Density
 from bayeslearn.errors import ModelError
 from bayeslearn.models.model import Picks
 from bayeslearn.posterior.base import Sites
@@ -21,11 +23,19 @@ type PriorDraws = dict[
 
 _FEWEST, _MOST = 1000, 40_000  # draws
 _VALUES = 4_000_000
+_COMPONENTS = 500  # of a scale mixture
 _PROBES = 200  # draws that show whether a scalar moves with a site that is held
 
 
-def prior_draws(model: Any, posterior: Any, picks: Picks) -> tuple[PriorDraws, str]:
-    """The draws, and what to call them."""
+class Priors(NamedTuple):
+    """The priors of the picked scalars, and what a legend calls them."""
+
+    draws: PriorDraws
+    densities: Mapping[str, Sequence[Density]] = {}  # where they are known, one for each pick
+    name: str = "prior"
+
+
+def priors_of(model: Any, posterior: Any, picks: Picks) -> Priors:
     rng = np.random.default_rng([posterior.seed, 0, 0, 1])
     width = max(sum(map(len, picks.values())), posterior.target.size if posterior.of_program else 0)
     count = int(np.clip(_VALUES // width, _FEWEST, _MOST))
@@ -33,36 +43,58 @@ def prior_draws(model: Any, posterior: Any, picks: Picks) -> tuple[PriorDraws, s
         from bayeslearn.models import exact  # which loads formulas
 
         if (weights := model.regression.degree_prior) is not None:
-            noise = model.regression.noise
-            sigma = np.full(count, np.nan) if noise.improper else np.sqrt(noise.sample(rng, count))
-            degree = rng.choice(len(weights), count, p=weights)
-            return {"degree": degree[:, None], "sigma": sigma[:, None]}, "prior"
+            draws, densities = _of_sigma(model.regression.noise, count, rng)
+            degree = rng.choice(len(weights), (count, 1), p=weights)
+            return Priors(draws | {"degree": degree}, densities)
         if conjugate := exact.posterior(model.regression):
             return _of_conjugate(conjugate, model.draws(posterior), picks, count, rng)
     with suppress(ModelError):  # from a distribution that cannot be drawn, or a changed global
         if posterior.of_program:
             positions = posterior.chains.positions
-            return _of_program(posterior.target, positions, picks, count, rng), "prior"
-    return {}, "prior"
+            return Priors(_of_program(posterior.target, positions, picks, count, rng))
+    return Priors({})
+
+
+def _of_sigma(
+    noise: Noise, count: int, rng: np.random.Generator
+) -> tuple[PriorDraws, dict[str, list[Density]]]:
+    def density(sigma: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):  # at 0
+            return np.where(sigma > 0, 2 * sigma * np.exp(noise.log_density(sigma**2)), 0)
+
+    if noise.improper:
+        return {}, {}
+    return {"sigma": np.sqrt(noise.sample(rng, count))[:, None]}, {"sigma": [density]}
 
 
 def _of_conjugate(
-    posterior: LinearPosterior, draws: Sites, picks: Picks, count: int, rng: np.random.Generator
-) -> tuple[PriorDraws, str]:
-    """A prior that is scaled by an improper sigma is drawn at sigma's posterior median."""
+    posterior: LinearPosterior, fitted: Sites, picks: Picks, count: int, rng: np.random.Generator
+) -> Priors:
+    """A prior that is scaled by an improper sigma is taken at sigma's posterior median."""
     noise, directions = posterior.noise, posterior.directions
-    typical = np.median(draws["sigma"]) ** 2 if noise.improper else noise.fixed
+    draws, densities = _of_sigma(noise, count, rng)
+    typical = np.median(fitted["sigma"]) ** 2 if noise.improper else noise.fixed
     variance = noise._replace(fixed=typical).sample(rng, count)
-    drawn = {} if noise.improper else {"sigma": np.sqrt(variance)[:, None]}
+    sds = np.sqrt(posterior._sample_g(rng, variance) * variance)
+    spaced = np.quantile(sds, np.arange(0.5, _COMPONENTS) / _COMPONENTS)
     for site in picks.keys() & {"beta", "mu"}:
-        offset, matrix = (part[picks[site]] for part in directions.beta)
+        means, matrix = (part[picks[site]] for part in directions.beta)
         # The coefficients need not be drawn jointly, since each is shown alone.
-        sd = np.sqrt(posterior._sample_g(rng, variance) * variance)[:, None]
-        values = offset + sd * rng.standard_normal((count, 1)) * np.linalg.norm(matrix, axis=1)
+        scales = np.linalg.norm(matrix, axis=1)
+        values = means + np.outer(sds * rng.standard_normal(count), scales)
         flat = np.abs(matrix[:, ~directions.proper]).sum(axis=1) > 1e-9 * np.abs(matrix).sum(axis=1)
-        drawn[site] = np.where(flat, np.nan, values)
+        draws[site] = np.where(flat, np.nan, values)
+        pairs = zip(means, scales, strict=True)
+        densities[site] = [partial(_scale_mixture, mean, scale * spaced) for mean, scale in pairs]
     scaled = noise.improper and not isinstance(posterior, IndependentOfNoise)
-    return drawn, "prior given sigma" if scaled else "prior"
+    return Priors(draws, densities, "prior given sigma" if scaled else "prior")
+
+
+def _scale_mixture(mean: float, sds: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The density of an equal mixture of normals."""
+    return np.mean(np.exp(-(((x[:, None] - mean) / sds) ** 2) / 2) / sds, axis=1) / np.sqrt(
+        2 * np.pi
+    )
 
 
 def _of_program(

@@ -40,6 +40,14 @@ def test_exact_marginals_are_exact_and_an_improper_prior_is_left_out():
     assert "improper" in drawn_words(figure)
 
 
+def test_a_conjugate_prior_is_drawn_as_its_density():
+    prior = bl.priors.Conjugate(1, 2, shape=3, rate=2)
+    mu, sigma = bl.fit(bl.Normal("y", prior=prior), {"y": Y}, seed=1).plot().axes
+    assert_density(*visible(mu, "prior"), stats.t(6, 1, 2 * np.sqrt(2 / 3)), 0.01)
+    x, height = visible(sigma, "prior")
+    np.testing.assert_allclose(height, 2 * x.clip(0) * stats.invgamma(3, scale=2).pdf(x**2))
+
+
 def test_a_vague_prior_neither_squeezes_the_posterior_nor_vanishes():
     fit = bl.fit(bl.Normal("y", variance=1, prior=bl.priors.Normal(0, 1e6)), {"y": Y}, seed=1)
     (axes,) = fit.plot().axes

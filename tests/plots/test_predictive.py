@@ -56,7 +56,7 @@ def test_counts_get_a_rootogram_whose_intervals_follow_prob():
     narrow, wide = (fit.plot("ppc", prob=prob).axes[0] for prob in (0.5, 0.99))
     seen = np.ma.compress_rows(narrow.collections[-1].get_offsets())
     np.testing.assert_array_equal(seen.T, np.unique(y, return_counts=True))
-    lengths = [np.ptp(x.collections[0].get_segments()[2][:, 1]) for x in (narrow, wide)]
+    lengths = [np.ptp(x.lines[2].get_ydata()) for x in (narrow, wide)]
     assert lengths[1] / lengths[0] == pytest.approx(
         stats.norm.ppf(0.995) / stats.norm.ppf(0.75), 0.3
     )
@@ -67,7 +67,7 @@ def several(y, won, pairs, weighted, bounded):
     numpyro.sample("y", dist.Normal(mu).mask(np.arange(len(y)) > 1), obs=y)
     numpyro.sample("won", dist.BernoulliLogits(mu), obs=won)
     numpyro.sample("one", dist.Normal(mu), obs=1.0)
-    numpyro.sample("pairs", dist.Normal(mu).expand([2]).to_event(), obs=pairs)
+    numpyro.sample("pairs", dist.MultivariateNormal(mu * np.ones(2), np.eye(2)), obs=pairs)
     with numpyro.handlers.scale(scale=np.arange(1, 6)):
         numpyro.sample("weighted", dist.Normal(mu), obs=weighted)
     censored = dist.RightCensoredDistribution(dist.Normal(mu), np.arange(6) % 2)

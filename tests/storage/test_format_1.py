@@ -15,6 +15,8 @@ from tests.storage.format_1.catalogue import FIGURES, load
 FOLDER = Path(__file__).with_name("format_1")
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 CATALOGUE = json.loads((FOLDER / "catalogue.json").read_text())
+# The first release took it at the 5% and 95% quantiles. It is now `az.summary`'s, at 11% and 89%.
+REDEFINED = "ess_tail"
 QUICK = {
     "linear_jzs_nuts",
     "linear_laplace",
@@ -35,6 +37,8 @@ def test_a_file_of_format_1_gives_the_figures_that_its_fit_gave(name):
     for part in ("evidence", "predicted"):
         np.testing.assert_allclose(found[part], expected[part], rtol=1e-8)
     for column, values in expected["summary"].items():
+        if column == REDEFINED:
+            continue
         np.testing.assert_allclose(found["summary"][column], values, rtol=1e-8, err_msg=column)
 
 
@@ -70,7 +74,8 @@ def assert_same(found, expected, path):
     if isinstance(expected, dict):
         assert list(found) == list(expected), path
         for key, part in expected.items():
-            assert_same(found[key], part, f"{path}/{key}")
+            if key != REDEFINED:
+                assert_same(found[key], part, f"{path}/{key}")
     elif np.asarray(expected).dtype.kind == "f" and np.size(expected):
         np.testing.assert_allclose(found, expected, 1e-8, 1e-12, err_msg=path, strict=True)
     else:
