@@ -131,10 +131,10 @@ def _log_likelihood(model: Model[Any], posterior: Any, site: str) -> np.ndarray:
         )
     if not model.ready_made and posterior.target.trace.discrete:
         # Imported here because they load JAX.
-        from bayeslearn.program.structure.dependence import Dependence
         from bayeslearn.program.structure.discrete import row_labels
+        from bayeslearn.program.structure.factor_graph import FactorGraph
 
-        if row_labels(Dependence(posterior.target), site):
+        if row_labels(FactorGraph(posterior.target), site):
             raise ModelError(
                 f"Each value of {site!r} has a discrete latent of its own, through which it would "
                 "predict itself. Write the site as a mixture distribution, or use plot('ppc')."

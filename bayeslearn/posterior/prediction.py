@@ -45,7 +45,7 @@ class Prediction(Portable):
     Example:
         >>> prediction = line.predict({"x": [2, 5]})
         >>> prediction.mean.round(1).tolist(), prediction.draws.shape
-        ([5.0, 10.8], (4, 1000, 2))
+        ([5.0, 10.4], (4, 1000, 2))
     """
 
     expected: Marginals

@@ -44,7 +44,7 @@ def test_users_words_stay_text_in_every_view():
     worried = edited(large, reason=ODD, updates={ODD: ODD}, notes=[ODD], problems=[ODD])
     results = [
         bl.compare({ODD: large, "b": small}),
-        bl.select(large.model.regression.model, data),
+        bl.select(large.model, data),
         bl.hypothesis(large, {ODD: 0}),
     ]
     pairs = [(repr(result), result._repr_html_()) for result in results]
@@ -84,7 +84,7 @@ def test_long_lists_are_cut_and_say_so():
     many = {f"site{at}": "slice" for at in range(500)}
     priors = {name: f"Normal({at}, 1)" for at, name in enumerate(many)}
     fit = edited(fitted("ready-made", "exact"), updates=many, notes=list(many))
-    fit = replace(fit, model=replace(fit.model, priors=priors))
+    fit = replace(fit, bound=replace(fit.bound, priors=priors))
     text = repr(fit)
     assert "site3 and 496 more: slice" in text
     assert "and 488 more" in text

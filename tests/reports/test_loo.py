@@ -71,7 +71,7 @@ def test_each_site_of_a_program_equals_arviz_and_all_are_joined(program):
 
 
 def test_a_block_computes_no_other_rows(program):
-    block = take_rows(program.target.trace.sites["y"].pointwise, 0, np.arange(4))
+    block = take_rows(program.posterior.target.trace.sites["y"].pointwise, 0, np.arange(4))
     assert not [node.name for node in upstream([block]) if 41 in node.shape]
 
 
