@@ -17,7 +17,7 @@ test-slow: setup
 test-gpu: setup
 	$(RUN) --extra cuda python -c "import jax; jax.devices('gpu')"
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(RUN) --extra cuda pytest -n 4 \
-		tests/inference/test_every_method.py tests/inference/test_posteriordb.py tests/inference/test_chees.py
+		tests/inference/test_every_method.py tests/inference/test_posteriordb.py tests/samplers/test_chees.py
 	$(RUN) --extra cuda python -m benchmarks.gpu
 
 lint: setup

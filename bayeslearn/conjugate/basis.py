@@ -99,7 +99,9 @@ def orthogonal_polynomials(x: np.ndarray, degree: int) -> Basis:
         recurrence[j + 1, j] = linalg.norm(rest) / np.sqrt(len(x))
         values[j + 1] = rest / recurrence[j + 1, j]
 
-    def maximize(constant: np.ndarray, times_x: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def by_recurrence(
+        constant: np.ndarray, times_x: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         """The polynomials as columns, in any representation that can be multiplied by x."""
         built = np.tile(constant, (size, 1))
         for j in range(degree):
@@ -108,11 +110,11 @@ def orthogonal_polynomials(x: np.ndarray, degree: int) -> Basis:
         return built.T
 
     def features(rows: np.ndarray) -> np.ndarray:
-        return maximize(np.ones(len(rows)), lambda q: (rows[:, -1] - centre) * q)
+        return by_recurrence(np.ones(len(rows)), lambda q: (rows[:, -1] - centre) * q)
 
     one = np.eye(size)[0]
     powers = [one]
     for _ in range(degree):
         powers.append(recurrence @ powers[-1] + centre * powers[-1])
-    to_beta = maximize(one, lambda q: np.r_[0, q[:-1]] - centre * q)
+    to_beta = by_recurrence(one, lambda q: np.r_[0, q[:-1]] - centre * q)
     return Basis(features, to_beta, np.column_stack(powers), intercept=True)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayeslearn.conjugate.lattice import NEGLIGIBLE, lattice, log_sum
+from bayeslearn.runtime.memory import block_slices
 
 _BLOCK = 512  # models at a time, so that their nodes stay in the processor's cache
 _DEPTH = 20.0  # leaves out less than 1e-8 of the integral
@@ -41,8 +42,8 @@ def jzs_log_bayes_factor(
         g = np.exp(log_g)
         log_weights = log_g_density(log_g, typical_g) + math.log(log_g[1] - log_g[0])
         blocks = (
-            (share[at : at + _BLOCK], size[at : at + _BLOCK] if fewest < most else most)
-            for at in range(0, len(share), _BLOCK)
+            (share[some], size[some] if fewest < most else most)
+            for some in block_slices(len(share), _BLOCK)
         )
         result[own] = np.concatenate(
             [log_sum(fixed_g_log_bayes_factor(*block, n, g) + log_weights) for block in blocks]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-_VALUES_PER_BLOCK = 2**17  # which stay in the cache
+from bayeslearn.runtime.memory import CACHED_VALUES, block_slices
+
 _FEW_VALUES = 2**14  # for which QR is as quick as anything
 _MOST_CONDITION = 1e3  # of X'X, for its factor to be within about 1e-13 of QR's
 
@@ -60,12 +61,12 @@ class LeastSquares(NamedTuple):
 def triangular_factor(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The square R of [x y] = QR, with no negative diagonal entry, and without a copy of x."""
     rows, size = len(x), x.shape[1] + 1
-    length = max(_VALUES_PER_BLOCK // size, 8 * size)
+    length = max(CACHED_VALUES // size, 8 * size)
     if rows > 8 * size and rows * size > _FEW_VALUES and (quick := _by_cholesky(x, y)) is not None:
         return quick
     factor = np.empty((0, size))
-    for first in range(0, rows, length):
-        block = np.column_stack([x[first : first + length], y[first : first + length]])
+    for some in block_slices(rows, length):
+        block = np.column_stack([x[some], y[some]])
         factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
     factor = np.pad(factor, [(0, size - len(factor)), (0, 0)])
     factor[np.diag(factor) < 0] *= -1

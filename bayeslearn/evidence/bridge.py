@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.diagnostics import ess_mean
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.evidence.sizing import refine
+from bayeslearn.samplers.student import matching
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
@@ -21,7 +21,7 @@ _MOST_DRAWS = 400_000
 _MOST_WORK = 4e11
 _FEWEST_FRESH = 2000
 _FEWEST_DRAWS = 8
-_FEWEST_CARRYING = 100
+_FEWEST_EFFECTIVE = 100
 _UNSEEN = 1.5  # draws' worth of posterior mass
 
 
@@ -87,7 +87,7 @@ def bridge_evidence(
     warps = _moment_warps(early) | given
     if not warps:
         return Evidence(np.nan, np.inf, "bridge", ("The chains did not move.",))
-    choice = min(warps, key=lambda kind: _misfit(warps[kind], late))
+    choice = min(warps, key=lambda kind: _divergence(warps[kind], late))
     pilot = _estimate(_ratios(log_density, warps[choice], late, rng))
     # The pilot's draws are not used again, so all of them may now shape the warp.
     warp = (_moment_warps(draws.positions) | given)[choice]
@@ -110,15 +110,12 @@ def _moment_warps(positions: np.ndarray) -> dict[str | int, Warp]:
         return {}
     centre = rows.mean(axis=0)
     warps: dict[str | int, Warp] = {"diagonal": Warp(centre, rows.std(axis=0))}
-    if len(np.unique(rows[:, 0])) > 3 * rows.shape[1]:
-        # QR, because the covariance matrix itself squares the condition number.
-        factor = np.linalg.qr(rows - centre, mode="r").T / np.sqrt(len(rows))
-        if has_full_rank(factor):
-            warps["dense"] = Warp(centre, factor)
+    if matched := matching(rows):
+        warps["dense"] = Warp(matched.centres[0], matched.factors[0])
     return warps
 
 
-def _misfit(warp: Warp, draws: EvaluatedDraws) -> float:
+def _divergence(warp: Warp, draws: EvaluatedDraws) -> float:
     """The Kullback-Leibler divergence from the posterior, up to a constant."""
     return float(-warp.log_normal(draws.positions.reshape(-1, len(warp.centre))).mean())
 
@@ -158,14 +155,14 @@ def _estimate(ratios: _Ratios) -> Evidence:
             break
     sides = [(from_normal, from_normal.size), (from_posterior, effective(from_posterior))]
     variance = sum(terms.var() / terms.mean() ** 2 / count for terms, count in sides)
-    carrying = min(count * terms.mean() ** 2 / np.mean(terms**2) for terms, count in sides)
+    ess = min(count * terms.mean() ** 2 / np.mean(terms**2) for terms, count in sides)
     # Near a normal posterior, the error lies in tails so rare that the draws may hold none.
     variance += min((_UNSEEN / sides[1][1]) ** 2, 9 * variance)
     rounding = 1e-9 + 1e-13 * abs(log_evidence)  # all the error left if the posterior is normal
     problems = []
-    if not carrying >= _FEWEST_CARRYING:
+    if not ess >= _FEWEST_EFFECTIVE:
         problems.append(
-            f"About {carrying:.0f} draws carry the whole estimate, too few to trust its error: "
+            f"About {ess:.0f} draws carry the whole estimate, too few to trust its error: "
             "the posterior is far from normal, or the fit is short. Fit with more draws."
         )
     return Evidence(

@@ -10,7 +10,7 @@ from bayeslearn.optimize.newton import NEGLIGIBLE, Mode
 from bayeslearn.samplers.student import StudentProposal
 
 _ENOUGH_CROSSINGS = 40
-_STRANDED = 0.01  # of the draws, on the side of the mode that has nearly all the mass
+_LEAST_IN_MAIN_MODE = 0.01  # of the draws, on the side of the mode that has nearly all the mass
 
 
 def at_modes(modes: Sequence[Mode], negligible: float = NEGLIGIBLE) -> StudentProposal | None:
@@ -37,7 +37,7 @@ def mode_problems(
         return incomplete
     dominant, shares = dominant_modes(modes, negligible)
     for mode in dominant[1:]:
-        if not visited(dominant[0], mode, positions):
+        if not crosses_between(dominant[0], mode, positions):
             scales = np.linalg.norm(mode.factor, axis=1)
             site = site_of_coordinate[np.argmax(abs(mode.position - dominant[0].position) / scales)]
             return [
@@ -48,8 +48,8 @@ def mode_problems(
                 "method='auto' weighs modes where it can."
             ]
     for mode in modes if len(dominant) == 1 else ():
-        light = mode.converged and mode is not dominant[0]
-        if light and np.mean(across(dominant[0], mode, positions) < 0) < _STRANDED:
+        minor = mode.converged and mode is not dominant[0]
+        if minor and np.mean(separation(dominant[0], mode, positions) < 0) < _LEAST_IN_MAIN_MODE:
             return ["The draws lie in a mode with almost no mass, and never reach the main one."]
     return []
 
@@ -58,15 +58,15 @@ def in_percent(shares: np.ndarray) -> str:
     return ", ".join([f"{share:.1%}" for share in shares[:6]] + ["..."] * (len(shares) > 6))
 
 
-def visited(heavier: Mode, lighter: Mode, positions: np.ndarray) -> bool:
+def crosses_between(heavier: Mode, lighter: Mode, positions: np.ndarray) -> bool:
     """Whether chains go to and fro between two modes often enough to weigh them."""
-    beyond = across(heavier, lighter, positions) > 0
+    beyond = separation(heavier, lighter, positions) > 0
     share = special.expit(lighter.log_mass - heavier.log_mass)
     crossings = np.sum(beyond[:, 1:] != beyond[:, :-1])
     return bool(crossings >= min(_ENOUGH_CROSSINGS, share * beyond.size / 5))
 
 
-def across(first: Mode, second: Mode, positions: np.ndarray) -> np.ndarray:
+def separation(first: Mode, second: Mode, positions: np.ndarray) -> np.ndarray:
     """How far each position is on the second's side of the plane that best parts two modes."""
     gap = second.position - first.position
     root = np.linalg.qr(np.vstack([first.factor.T, second.factor.T]), mode="r")

@@ -7,6 +7,7 @@ from scipy import special
 
 from bayeslearn.evidence.estimate import Evidence
 from bayeslearn.evidence.sizing import refine
+from bayeslearn.samplers.thresholds import NEARLY_EQUAL_WEIGHTS, PARETO_K_FOR_AN_ERROR
 from bayeslearn.samplers.weights import Population, effective_size, pareto_k
 
 _MOST_DRAWS = 2_000_000
@@ -63,8 +64,8 @@ def _estimate(log_weights: np.ndarray, method: str) -> Evidence:
     # A long tail matters only if the weights vary at all.
     elif (
         count >= _ENOUGH_FOR_A_TAIL
-        and effective < 0.9 * count
-        and (k := pareto_k(log_weights)) > 0.5
+        and effective < NEARLY_EQUAL_WEIGHTS * count
+        and (k := pareto_k(log_weights)) > PARETO_K_FOR_AN_ERROR
     ):
         problems.append(f"The weights are too heavy-tailed for an error bar (Pareto k {k:.2f}).")
     return Evidence(log, float(se), method, tuple(problems))

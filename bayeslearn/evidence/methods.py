@@ -14,10 +14,16 @@ from bayeslearn.errors import ModelError
 from bayeslearn.evidence import strata
 from bayeslearn.evidence.chains import Chains, chain_evidence
 from bayeslearn.evidence.coverage import at_modes, mode_problems
-from bayeslearn.evidence.estimate import Evidence, approximation, best, no_exact_evidence
+from bayeslearn.evidence.estimate import (
+    USUAL_ERROR,
+    Evidence,
+    approximation,
+    best,
+    no_exact_evidence,
+)
 from bayeslearn.evidence.mean_weight import WeightedSampler, weight_evidence
 from bayeslearn.optimize.modes import dominant_modes, incomplete_problems
-from bayeslearn.optimize.newton import NEGLIGIBLE, Mode, require_few_parameters, sharpened
+from bayeslearn.optimize.newton import NEGLIGIBLE, Mode, refined_mode, require_few_parameters
 from bayeslearn.optimize.objective import DENSITY, Objective
 from bayeslearn.optimize.search import DIFFUSE, left_out, search_problems, wider_search
 from bayeslearn.optimize.starts import dispersed
@@ -36,7 +42,6 @@ from bayeslearn.samplers.student import StudentProposal, matching
 from bayeslearn.samplers.weights import pareto_k
 
 _PILOT = 2000
-_USUAL_SE = 0.01
 _STRATUM_SHAPE = (4, 1000)
 _BOUNDED = 1.5  # the most that a log weight at a posterior draw may exceed the median
 
@@ -65,7 +70,14 @@ class Estimator:
             raise no_exact_evidence()
         if method not in ("auto", "bridge"):
             require_few_parameters(self.target, f"Method {method!r}")
-        found: Evidence = getattr(self, f"_{method}")()
+        methods: dict[str, Callable[[], Evidence]] = {
+            "auto": self._auto,
+            "importance": self._importance,
+            "bridge": self._bridge,
+            "smc": self._smc,
+            "laplace": self._laplace,
+        }
+        found = methods[method]()
         if found.approximate:
             return found
         doubts = search_problems(self.modes)
@@ -134,7 +146,7 @@ class Estimator:
         rows = positions.reshape(-1, self.target.size)
         weights = log_densities.ravel() - sampler.proposal.log_density(rows) - found.log
         # A whole mode that the proposal lacks has huge weights, though they have no long tail.
-        unseen = np.mean(weights > -2 * np.log(min(found.se, _USUAL_SE))) > found.se
+        unseen = np.mean(weights > -2 * np.log(min(found.se, USUAL_ERROR))) > found.se
         if weights.max() < -np.log(found.se) or (pareto_k(weights) < 1 and not unseen):
             return found
         return found.doubted("The proposal seldom reaches a part of the posterior that has draws.")
@@ -149,7 +161,7 @@ class Estimator:
         if not self._dominant:
             raise ModelError("The posterior has no smooth mode, so no Laplace approximation.")
         objective = Objective(self.target, DENSITY, self.workers)
-        masses = [sharpened(objective, mode).log_mass for mode in self._dominant]
+        masses = [refined_mode(objective, mode).log_mass for mode in self._dominant]
         return approximation(float(special.logsumexp(masses)), "laplace")
 
     def _mean_weight(self, sampler: WeightedSampler) -> Evidence:

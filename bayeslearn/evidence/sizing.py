@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable
 
 from bayeslearn.evidence.estimate import Evidence
+from bayeslearn.runtime.memory import BUFFERED_VALUES
 
 _MARGIN = 1.4  # on the size that a pilot asks for, since its own error is uncertain
 _MOST_GROWTH = 20  # in one step, so that a hopeless run shows itself before the budget is spent
-_VALUES_PER_ROUND = 2**22
 
 
 def refine[Part](
@@ -38,7 +38,7 @@ def refine[Part](
         growth = min(_MARGIN * (found.se / se) ** 2, _MOST_GROWTH)
         goal = int(min(max(growth * basis, least), most))
         while done < goal:
-            count = min(goal - done, max(_VALUES_PER_ROUND // width, 1))
+            count = min(goal - done, max(BUFFERED_VALUES // width, 1))
             parts.append(draw(count))
             done += count
         found, basis = estimate(parts), done

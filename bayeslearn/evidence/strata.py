@@ -8,7 +8,7 @@ from scipy import special
 from bayeslearn.diagnostics import convergence
 from bayeslearn.errors import ModelError
 from bayeslearn.evidence.chains import Chains, chain_evidence
-from bayeslearn.evidence.coverage import across, visited
+from bayeslearn.evidence.coverage import crosses_between, separation
 from bayeslearn.evidence.estimate import Evidence, total
 from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import DENSITY, Objective
@@ -18,10 +18,10 @@ from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import hamiltonian, metric
 from bayeslearn.samplers.options import NUTS
+from bayeslearn.samplers.thresholds import R_HAT_WITHIN_A_MODE
 
 _MOST_MODES = 32
-_HIGHEST_R_HAT = 1.02
-_STRAYS = 0.001  # the share of a mode's draws that may lie among another's
+_MOST_OVERLAP = 0.001  # the share of a mode's draws that may lie among another's
 _LARGEST_ERROR = 0.1  # in a light mode's log evidence, for errors to add as if they were small
 
 
@@ -51,12 +51,14 @@ def explore(
         )
         run = hamiltonian.sample(target, start, NUTS(), draws, rng, workers, progress)
         new = Chains(run.records.positions, [mode], run)
-        touching = [old for old in strata if not _apart(old, new)]
-        together = np.concatenate([each.positions for each in (*touching, new)])
-        mixed = convergence(together).r_hat.max() <= _HIGHEST_R_HAT
-        if not mixed or not all(visited(old.modes[0], mode, together) for old in touching):
+        overlapping = [old for old in strata if not _are_separate(old, new)]
+        together = np.concatenate([each.positions for each in (*overlapping, new)])
+        mixed = convergence(together).r_hat.max() <= R_HAT_WITHIN_A_MODE
+        if not mixed or not all(
+            crosses_between(old.modes[0], mode, together) for old in overlapping
+        ):
             raise ModelError("Chains neither stay in a mode nor move freely between modes.")
-        strata += [new] * (not touching)
+        strata += [new] * (not overlapping)
     return tuple(strata)
 
 
@@ -76,7 +78,7 @@ def weigh(
     return total(parts), shares
 
 
-def _apart(first: Chains, second: Chains) -> bool:
+def _are_separate(first: Chains, second: Chains) -> bool:
     modes = first.modes[0], second.modes[0]
-    near, far = (across(*modes, each.positions) for each in (first, second))
-    return bool(np.quantile(near, 1 - _STRAYS) < np.quantile(far, _STRAYS))
+    near, far = (separation(*modes, each.positions) for each in (first, second))
+    return bool(np.quantile(near, 1 - _MOST_OVERLAP) < np.quantile(far, _MOST_OVERLAP))

@@ -16,7 +16,7 @@ from bayeslearn.evidence.pilot_chains import ANOTHER_MODE
 from bayeslearn.inference import structured, weighted
 from bayeslearn.inference.job import Job
 from bayeslearn.inference.mode_by_mode import mode_by_mode
-from bayeslearn.inference.proposing import independent_sampler
+from bayeslearn.inference.proposals import independent_sampler
 from bayeslearn.inference.situation import Situation, covers, is_beyond_samplers
 from bayeslearn.optimize.modes import dominant_modes
 from bayeslearn.optimize.newton import Mode
@@ -27,10 +27,10 @@ from bayeslearn.program.structure.integrable import NotExact
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import smc
 from bayeslearn.samplers.options import NUTS, SMC, ChEES, Gibbs
+from bayeslearn.samplers.thresholds import PARETO_K_FOR_AN_ERROR
 
 type Rule = Callable[[Situation], Samples | None]
 
-_FINITE_VARIANCE = 0.5  # the Pareto k below which importance weights have one
 _FEW_PARAMETERS = 4  # so few that particles from the prior leave no part of the space unvisited
 _CHEAP_DENSITY = 2e4  # SMC evaluates it some millions of times
 
@@ -80,7 +80,7 @@ def importance_for_several_modes(now: Situation) -> Samples | None:
     if not sampler.efficient:
         return None
     found = weighted.run_importance(now.continuous, sampler, None, now.modes, now.rng)
-    return _weighing(now, found) if found.weights.pareto_k < _FINITE_VARIANCE else None  # type: ignore[union-attr]
+    return _weighing(now, found) if found.weights.pareto_k < PARETO_K_FOR_AN_ERROR else None  # type: ignore[union-attr]
 
 
 def nuts(now: Situation) -> Samples:

@@ -7,11 +7,9 @@ import numpy as np
 from bayeslearn.diagnostics import convergence
 from bayeslearn.program.precision import shares_at_limits
 from bayeslearn.program.target import Target
+from bayeslearn.samplers.thresholds import LEAST_ESS_PER_CHAIN, LOWEST_BFMI, R_HAT_FOR_A_FIT
 
-_HIGHEST_R_HAT = 1.01
-_LEAST_ESS_PER_CHAIN = 100
 _MOST_AT_A_BOUND = 0.002
-_LOWEST_BFMI = 0.3
 _AT_A_LIMIT = {
     "cap": "A shape parameter of {} grows so large that float64 cannot compute the density, so "
     "some of the posterior is missing. Use a prior that keeps it below 1e9.",
@@ -43,22 +41,21 @@ def chain_problems(
     # A discrete site may have no tails to measure.
     ess = np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail))
     # The largest of very many R-hats passes 1.01 by chance alone.
-    if r_hat.max() > 1 + (_HIGHEST_R_HAT - 1) * max(np.log10(size), 1):
+    if r_hat.max() > 1 + (R_HAT_FOR_A_FIT - 1) * max(np.log10(size), 1):
         problems.append(
             f"The chains disagree about {str(site_of_coordinate[r_hat.argmax()])!r} "
             f"({'nested ' * (chains < len(positions))}R-hat {r_hat.max():.3f}). Take more draws. "
             "If that does not help, look for several modes, or for a site that the data do not "
             "identify."
         )
-    if ess.min() < _LEAST_ESS_PER_CHAIN * min(chains, 4):
+    if ess.min() < LEAST_ESS_PER_CHAIN * min(chains, 4):
         problems.append(
             f"The draws of {str(site_of_coordinate[ess.argmin()])!r} are worth only "
-            f"{ess.min():.0f} "
-            "independent ones, too few for reliable intervals. Take more draws."
+            f"{ess.min():.0f} independent ones, too few for reliable intervals. Take more draws."
         )
     if problems and (capped := np.mean(stats.get("reached_max_treedepth", 0))) > 0.1:
         problems.append(f"{capped:.0%} of trajectories were cut short by max_tree_depth.")
-    if "energy" in stats and (bfmi := _bfmi(stats["energy"])) < _LOWEST_BFMI:
+    if "energy" in stats and (bfmi := _bfmi(stats["energy"])) < LOWEST_BFMI:
         problems.append(
             f"The chains move slowly between energy levels (BFMI {bfmi:.2f}), as in a funnel or a "
             "very heavy tail. Write hierarchical sites in non-centred form."

@@ -42,15 +42,15 @@ class Job(NamedTuple):
         """The faults that any method can have, and then its `own`."""
         target = self.target
         # Chains that move between the known modes would reach unknown ones too.
-        crossing = chains.run and len(dominant_modes(chains.modes)[0]) > 1
+        crosses_modes = chains.run and len(dominant_modes(chains.modes)[0]) > 1
         return [
             *mode_problems(chains.modes, chains.positions, target.site_of_coordinate),
-            *([] if crossing else search_problems(chains.modes)),
+            *([] if crosses_modes else search_problems(chains.modes)),
             *rounding_problems(target, chains.positions),
             *own,
-        ] or self._scout(chains)
+        ] or self._missed_mode_problems(chains)
 
-    def _scout(self, chains: Chains) -> list[str]:
+    def _missed_mode_problems(self, chains: Chains) -> list[str]:
         if self.target.concave or not needs_pilot_chains(chains.modes):
             return []
         rng, run = np.random.default_rng([self.settings.seed, 0, 1]), chains.run

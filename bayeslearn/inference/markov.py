@@ -9,7 +9,7 @@ from bayeslearn.errors import ModelError
 from bayeslearn.evidence.chains import Chains
 from bayeslearn.inference.convergence import chain_problems
 from bayeslearn.inference.job import Job
-from bayeslearn.inference.proposing import independent_sampler, reach_problems
+from bayeslearn.inference.proposals import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start, read_init
 from bayeslearn.optimize.newton import Mode
 from bayeslearn.posterior.samples import Samples

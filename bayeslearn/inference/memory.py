@@ -6,9 +6,8 @@ from bayeslearn.inference.settings import Settings
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.samplers.options import SMC, ChEES, Importance
 
-_COPIES = (
-    5  # a position and its gradient, both again as the blocks are joined, and the sites' values
-)
+# A position and its gradient, both again as the blocks are joined, and the sites' values.
+_COPIES = 5
 _DISCRETE_COPIES = 3  # which have no gradient
 _RECORD = 16  # numbers that a sampler keeps beside each draw
 _SMC_RUNS = 32
@@ -24,10 +23,8 @@ def require_room_for_draws(
     def require(count: int, points: str, way_out: str) -> None:
         require_room(int(count) * each, f"{points} of {parameters:,} parameters", way_out)
 
-    chains, way_out = (
-        int(settings.chains),
-        "Take fewer draws or chains; thin= makes each worth more.",
-    )
+    chains = int(settings.chains)
+    way_out = "Take fewer draws or chains; thin= makes each worth more."
     if 2 * whole > parameters:
         way_out = (
             f"Take fewer draws, or sum {max(discrete, key=discrete.__getitem__)!r} out in the "

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from bayeslearn.errors import ModelError, quoted
-from bayeslearn.inference.limits import unconfined
+from bayeslearn.inference.improper_scales import unconfined
 from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import Objective
 from bayeslearn.program.description import unnormalised

@@ -90,8 +90,8 @@ class Situation:
     def many_chains_pay(self) -> bool:
         """Every subchain must warm up, which a short run does not repay."""
         target = self.continuous.target
-        roomy = target.density.work >= _HEAVY_DENSITY and target.density.width <= _NARROW
-        return self.full_length and (roomy or is_accelerator(target.device))
+        worth_batching = target.density.work >= _HEAVY_DENSITY and target.density.width <= _NARROW
+        return self.full_length and (worth_batching or is_accelerator(target.device))
 
     @property
     def has_hierarchy(self) -> bool:

@@ -10,7 +10,7 @@ from bayeslearn.evidence.chains import Chains
 from bayeslearn.evidence.coverage import at_modes
 from bayeslearn.evidence.mean_weight import WeightedSampler
 from bayeslearn.inference.job import Job
-from bayeslearn.inference.proposing import independent_sampler, reach_problems
+from bayeslearn.inference.proposals import independent_sampler, reach_problems
 from bayeslearn.inference.starting import find_start
 from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.search import DIFFUSE, wider_search
@@ -25,10 +25,9 @@ from bayeslearn.samplers.hamiltonian import Start
 from bayeslearn.samplers.importance import ImportanceSampler
 from bayeslearn.samplers.options import SMC, Importance
 from bayeslearn.samplers.student import Proposal
+from bayeslearn.samplers.thresholds import LEAST_ESS, NEARLY_EQUAL_WEIGHTS, PARETO_K_FOR_AN_ESTIMATE
 from bayeslearn.samplers.weights import Population, effective_size, pareto_k, resample
 
-_LEAST_ESS = 400
-_HIGHEST_PARETO_K = 0.7
 _LEAST_SHARE_OF_RUNS = 0.5
 
 
@@ -56,15 +55,15 @@ def run_importance(
     count = size or sampler.groups_for(settings.chains * settings.draws)
     with Progress(settings.progress) as progress:
         progress.begin("weighing", count)
-        population = _alive(sampler.population(count, rng, progress))
+        population = _require_some_weight(sampler.population(count, rng, progress))
     ess, k = effective_size(population.log_weights), pareto_k(population.log_weights)
     problems = doubts(population.positions) if doubts else []
-    if ess < _LEAST_ESS:
+    if ess < LEAST_ESS:
         problems.append(
             f"The {count} weighted draws are worth only {ess:.0f} independent ones. Use a proposal "
             "that is closer to the posterior, or a larger size."
         )
-    if k > _HIGHEST_PARETO_K and ess < 0.9 * count:
+    if k > PARETO_K_FOR_AN_ESTIMATE and ess < NEARLY_EQUAL_WEIGHTS * count:
         problems.append(
             f"The weights are heavy-tailed (Pareto k {k:.2f}): the proposal is too narrow."
         )
@@ -86,16 +85,16 @@ def run_smc(
         sampler = smc.plan(target, prior, at_modes(modes), options.particles, rng, progress)
         runs = sampler.groups_for(settings.chains * settings.draws)
         progress.begin("tempering", runs * sampler.particles * len(sampler.stages))
-        population = _alive(sampler.population(runs, rng, progress))
+        population = _require_some_weight(sampler.population(runs, rng, progress))
     problems = []
-    if (carrying := effective_size(population.group_log_weights)) < _LEAST_SHARE_OF_RUNS * runs:
+    if (run_ess := effective_size(population.group_log_weights)) < _LEAST_SHARE_OF_RUNS * runs:
         problems.append(
-            f"The {runs} independent runs disagree so much that about {carrying:.0f} carry all the "
+            f"The {runs} independent runs disagree so much that about {run_ess:.0f} carry all the "
             "weight. Pass method=bl.SMC(particles=...) with more particles, or use NUTS."
         )
     # Particles of one run share ancestors, so they are worth less than their weights say.
     ess = float(population.effective_sizes(population.positions).min())
-    if ess < _LEAST_ESS:
+    if ess < LEAST_ESS:
         problems.append(f"The particles are worth only {ess:.0f} independent draws. Use more.")
     weights = Weights(population.weights.ravel(), ess, np.nan)
     return _resampled(job, "smc", population, weights, sampler, modes, problems, rng)
@@ -107,7 +106,7 @@ def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple
     return start, wider_search(target, start.positions, modes, rng, workers)
 
 
-def _alive(population: Population) -> Population:
+def _require_some_weight(population: Population) -> Population:
     if not effective_size(population.log_weights):
         raise ModelError("No draw from the proposal has a positive posterior density.")
     return population

@@ -16,12 +16,12 @@ MOST_MODES = 150  # five exchangeable labels make 120
 
 _MOST_ROUNDS, _PATIENCE = 16, 2
 _ENOUGH_HITS = 3
-_MOST_IDLE = 12  # ends that are polished to no new mode, or to a light one
-_LIGHT = 5.0  # in log mass below the heaviest
+_MOST_FRUITLESS = 12  # ends that are polished to no new mode, or to a light one
+_MINOR_GAP = 5.0  # in log mass below the heaviest
 _MOST_FAILURES = 2
 _MOST_DOUBLINGS = 7
-_FALL_AT_ONE_SD = 0.7  # a little over a normal's
-_REACHES = 8.0 ** np.arange(1, 10)  # in standard deviations
+_DROP_AT_ONE_SD = 0.7  # a little over a normal's
+_RADII = 8.0 ** np.arange(1, 10)  # in standard deviations
 
 
 def find_modes(
@@ -39,11 +39,11 @@ def find_modes(
     ends = ends.take(np.argsort(-ends.values)[: np.isfinite(ends.values).sum()])
     modes = list(known)
     # Nearness is settled for every mode first, since it takes no evaluations.
-    for slopes in (False, True):
+    for by_basin in (False, True):
         for place, mode in enumerate(modes):
-            ends, modes[place] = _claim(objective, ends, mode, slopes)
-    failures = idle = 0
-    while len(ends.values) and idle < _MOST_IDLE and failures < _MOST_FAILURES:
+            ends, modes[place] = _assign_ends(objective, ends, mode, by_basin)
+    failures = fruitless = 0
+    while len(ends.values) and fruitless < _MOST_FRUITLESS and failures < _MOST_FAILURES:
         # A low mode may be wide, but not by more than this in every direction. Even so it counts
         # where the best is seldom reached, since higher ones may then not have been.
         best = max((p for p in modes if p.converged), key=lambda p: p.value, default=None)
@@ -52,17 +52,17 @@ def find_modes(
             break
         mode, ends = polish(objective, ends.positions[0]), ends.take(slice(1, None))
         mode = _widened(objective, mode) if mode.converged else mode
-        for slopes in (False, True):
-            ends, mode = _claim(objective, ends, mode, slopes)
+        for by_basin in (False, True):
+            ends, mode = _assign_ends(objective, ends, mode, by_basin)
         failures += not mode.converged
-        heaviest = max((p.log_mass for p in modes if p.converged), default=-np.inf)
+        largest_mass = max((p.log_mass for p in modes if p.converged), default=-np.inf)
         same = [p.converged and p.distances(mode.position[None])[0] <= 1 for p in modes]
         if any(same):
             place = same.index(True)
             modes[place] = modes[place]._replace(hits=modes[place].hits + mode.hits)
         else:
             modes.append(mode)
-        idle += any(same) or not mode.converged or mode.log_mass < heaviest - _LIGHT
+        fruitless += any(same) or not mode.converged or mode.log_mass < largest_mass - _MINOR_GAP
     return sorted(modes, key=lambda mode: -mode.value)
 
 
@@ -81,15 +81,15 @@ def complete_search(
     for rounds in range(_MOST_ROUNDS):
         before, starts = _count_distinct(modes), more_starts()
         modes = find_modes(objective, starts, modes, every=True)
-        fresh, (dominant, _) = _count_distinct(modes) - before, dominant_modes(modes)
-        fruitful = fruitful + 1 if fresh > _MOST_IDLE / 2 else 0
-        if fresh <= 1 and min(mode.hits for mode in dominant) >= _ENOUGH_HITS:
+        new, (dominant, _) = _count_distinct(modes) - before, dominant_modes(modes)
+        fruitful = fruitful + 1 if new > _MOST_FRUITLESS / 2 else 0
+        if new <= 1 and min(mode.hits for mode in dominant) >= _ENOUGH_HITS:
             return modes
         # Among countless light modes, a heavy one that is not soon found again never will be.
         counted = dominant if rounds < _PATIENCE else [mode for mode in modes if mode.converged]
         if len(dominant) > MOST_MODES or _likely_count(counted) > 3 * MOST_MODES or fruitful > 4:
             break
-    return [mode._replace(search="unfinished") for mode in modes] if fresh > 1 else modes
+    return [mode._replace(search="unfinished") for mode in modes] if new > 1 else modes
 
 
 def dominant_modes(
@@ -155,8 +155,8 @@ def is_spike(objective: Objective, mode: Mode) -> bool:
 
     A base with the same centre, as a slab has beneath its spike, is not a mode that a climb finds.
     """
-    falls = np.array([_falls(objective, mode, reach * mode.factor) for reach in _REACHES])
-    masses = np.log(_REACHES)[:, None] - falls.min(axis=1)
+    drops = np.array([_drops(objective, mode, reach * mode.factor) for reach in _RADII])
+    masses = np.log(_RADII)[:, None] - drops.min(axis=1)
     returned = masses > np.minimum.accumulate(masses) + 3
     return bool((returned & (masses > np.log(0.01))).any())
 
@@ -186,28 +186,30 @@ def _widened(objective: Objective, mode: Mode) -> Mode:
     """The curvature at a kink says nothing of its width, and so of its mass. The fall does."""
     factor = mode.factor
     for _ in range(_MOST_DOUBLINGS):
-        gentle = _falls(objective, mode, 2 * factor).max(axis=0) < _FALL_AT_ONE_SD
-        if not gentle.any():
+        too_narrow = _drops(objective, mode, 2 * factor).max(axis=0) < _DROP_AT_ONE_SD
+        if not too_narrow.any():
             break
-        factor = factor * (1 + gentle)
+        factor = factor * (1 + too_narrow)
     return mode._replace(factor=factor)
 
 
-def _falls(objective: Objective, mode: Mode, steps: np.ndarray) -> np.ndarray:
+def _drops(objective: Objective, mode: Mode, steps: np.ndarray) -> np.ndarray:
     """From the mode to either side of it, along each column of `steps`."""
     ends = objective.evaluate(mode.position + np.vstack([steps.T, -steps.T]))
     return mode.value - ends.values.reshape(2, -1)
 
 
-def _claim(objective: Objective, ends: Points, mode: Mode, slopes: bool) -> tuple[Points, Mode]:
-    """Count as hits the ends that are near this mode, or on `slopes` to it, and give the rest."""
+def _assign_ends(
+    objective: Objective, ends: Points, mode: Mode, by_basin: bool
+) -> tuple[Points, Mode]:
+    """Count as hits the ends that are near this mode, or on `by_basin` to it, and give the rest."""
     if not mode.converged or not len(ends.values):
         return ends, mode
-    own = _on_slope(objective, ends, mode) if slopes else mode.distances(ends.positions) < 1
+    own = _in_basin(objective, ends, mode) if by_basin else mode.distances(ends.positions) < 1
     return ends.take(~own), mode._replace(hits=mode.hits + int(own.sum()))
 
 
-def _on_slope(objective: Objective, ends: Points, mode: Mode) -> np.ndarray:
+def _in_basin(objective: Objective, ends: Points, mode: Mode) -> np.ndarray:
     fractions = np.array([0.001, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85])[:, None, None]
     path = ends.positions + fractions * (mode.position - ends.positions)
     log_densities = objective.evaluate(path.reshape(-1, path.shape[-1])).values.reshape(

@@ -94,7 +94,7 @@ def polish(
     return Mode(here.positions, float(here.values), factor, converged=False)
 
 
-def sharpened(objective: Objective, mode: Mode) -> Mode:
+def refined_mode(objective: Objective, mode: Mode) -> Mode:
     """The mode to full precision, with the curvature at its very top, unless that is a kink."""
     top = polish(objective, mode.position, mode.factor, tolerance=1e-13)
     hessian = curvature(objective, top.position, top.factor, stencil=1e-3)
@@ -125,7 +125,7 @@ def curvature(
     hessian = (backward - forward) @ factor / (2 * stencil)
     # A concave density falls no further than its slopes allow. If this one does, the stencil has
     # stepped off a spike, whose height with its surroundings' width would overstate its mass.
-    falls = points.values[-1] - points.values[:-1].reshape(2, -1).mean(axis=0)
-    if (falls > 1 + 2 * np.abs(np.diag(hessian)) * stencil**2).any():
+    drops = points.values[-1] - points.values[:-1].reshape(2, -1).mean(axis=0)
+    if (drops > 1 + 2 * np.abs(np.diag(hessian)) * stencil**2).any():
         return np.full_like(hessian, np.nan)
     return (hessian + hessian.T) / 2

@@ -12,6 +12,7 @@ from bayeslearn.program.function import Code, Data
 from bayeslearn.program.target import Target, Terms
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import batch_size, in_lockstep
+from bayeslearn.runtime.memory import block_slices
 from bayeslearn.runtime.sharding import side_by_side
 from bayeslearn.runtime.threads import Workers
 
@@ -68,15 +69,16 @@ class Objective:
         if threaded:
             rows = min(rows, -(-len(starts) // 2))
 
-        def some(first: int) -> Points:
-            chosen = starts[first : first + rows]
+        def maximize_block(block: slice) -> Points:
+            chosen = starts[block]
             padded = np.zeros((2, self._rows, self.target.size))
-            padded[:, : len(chosen)] = chosen, units[first : first + rows]
+            padded[:, : len(chosen)] = chosen, units[block]
             counts = np.array([len(chosen), evaluations])
             ends = self._run(self.target.density.data, self._terms, *padded, counts)
             return ends.take(slice(len(chosen)))
 
-        parts = (self.workers.each if threaded else map)(some, range(0, len(starts), rows))
+        each = self.workers.each if threaded else map
+        parts = each(maximize_block, block_slices(len(starts), rows))
         positions, values, gradients = map(np.concatenate, zip(*parts, strict=True))
         return Points(positions, values, gradients)
 

@@ -27,7 +27,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_SWEEPS = 5, 14, 3
 _WORK_PER_SCAN, _FEWEST_NODES, _MOST_NODES = 1e9, 2**13, 2**17
 _UNRESOLVED = 0.01  # of the prior's mass
 _SHORTLIST, _MOST_POLISHED, _FEWEST_POLISHED = 96, 32, 3
-_LIGHT = 12.0  # nats below the highest mode
+_MINOR_GAP = 12.0  # nats below the highest mode
 _NOTABLE = 0.02  # of the mass. Lighter modes than this that keep turning up make it diffuse.
 _STEPS = 2.0 ** np.arange(-36, 8)
 
@@ -82,7 +82,7 @@ class _Scan:
             values.append(highest)
             if not self.modes or coverage.min() * _MOST_ROUNDS < (number + 1) * (number > 1):
                 break
-            self._relatives()
+            self._search_other_coordinates()
             origin = self.modes[0].position
             repeated = sum(highest > self.modes[0].value - 3 for highest in values) > 1
             fresh = self._share_of([p for p in self.modes if not any(p is q for q in before)])
@@ -112,7 +112,7 @@ class _Scan:
             design, share = self._design(position, group, grids)
             if turn < len(order):
                 covered[group] = share
-            best = self._follow(design, group, grids)
+            best = self._best_mode(design, group, grids)
             if best and best.value > highest + 0.5:
                 position, highest, idle = best.position, best.value, int(len(group) == 1)
             else:
@@ -138,15 +138,15 @@ class _Scan:
         resolved = all(grid.unresolved <= _UNRESOLVED for grid in own)
         return design, resolved * (1.0 if len(own) == 1 else min(count / wanted, 1.0))
 
-    def _follow(
+    def _best_mode(
         self, design: np.ndarray, group: tuple[int, ...], grids: list[ScanGrid]
     ) -> Mode | None:
         """Profile every node roughly, climb from the best, and give the highest mode of those."""
         rough = self._profile(design, 8, self.rugged)
         values, single = rough.values, len(group) == 1
         padded = np.r_[-np.inf, values, -np.inf]
-        summits = (values > padded[:-2]) & (values >= padded[2:]) if single else values > -np.inf
-        ranked = np.flatnonzero(summits)[np.argsort(-values[summits])]
+        maxima = (values > padded[:-2]) & (values >= padded[2:]) if single else values > -np.inf
+        ranked = np.flatnonzero(maxima)[np.argsort(-values[maxima])]
         if not len(ranked):
             return None
         starts = rough.positions[ranked[:_SHORTLIST]]
@@ -162,7 +162,7 @@ class _Scan:
             lengths = np.gradient(nodes)
             for mode in (mode for mode in self.modes if mode.converged):
                 reach = 3 * np.linalg.norm(mode.factor[index])
-                if mode.value > best.value - _LIGHT:
+                if mode.value > best.value - _MINOR_GAP:
                     lengths[np.abs(nodes - mode.position[index]) < reach] = 0
             # The other coordinates are taken to have the same volume as at the highest mode.
             width = np.linalg.norm(best.factor[index]) * math.sqrt(2 * math.pi)
@@ -170,7 +170,7 @@ class _Scan:
             self.remainder = max(self.remainder, best.log_mass - best.value + mass)
         return best
 
-    def _relatives(self) -> None:
+    def _search_other_coordinates(self) -> None:
         """Modes that differ from the highest only in other coordinates, as a sign and phase do."""
         target, fixed = self.objective.target, [axis.coordinate for axis in self.rugged]
         for mode in [mode for mode in self.modes if mode.value > self.modes[0].value - 7][:6]:
@@ -190,8 +190,8 @@ class _Scan:
         polished, cut = 0, -math.inf
         for row in np.argsort(-ends.values)[: np.isfinite(ends.values).sum()]:
             if not (mode := self._known(ends.positions[row], ends.values[row])):
-                light = bool(self.modes) and ends.values[row] < self.modes[0].value - _LIGHT
-                if polished >= (_FEWEST_POLISHED if light else _MOST_POLISHED):
+                minor = bool(self.modes) and ends.values[row] < self.modes[0].value - _MINOR_GAP
+                if polished >= (_FEWEST_POLISHED if minor else _MOST_POLISHED):
                     cut = ends.values[row]
                     break
                 mode, polished = self._mode_from(ends.positions[row], scales[row]), polished + 1
@@ -243,9 +243,9 @@ class _Scan:
         moves = (steps[:, :, None] * np.eye(len(position))).reshape(-1, len(position))
         values = self.objective.evaluate(position + np.vstack([moves, -moves, 0 * position])).values
         with np.errstate(invalid="ignore"):
-            falls = values[-1] - values[:-1].reshape(2, *steps.shape)
-        fallen = ~(falls.min(axis=0) < 5) if outermost else ~(falls.mean(axis=0) < 2)
-        first = np.where(fallen.any(axis=0), fallen.argmax(axis=0), np.searchsorted(_STEPS, 1))
+            drops = values[-1] - values[:-1].reshape(2, *steps.shape)
+        dropped = ~(drops.min(axis=0) < 5) if outermost else ~(drops.mean(axis=0) < 2)
+        first = np.where(dropped.any(axis=0), dropped.argmax(axis=0), np.searchsorted(_STEPS, 1))
         return steps[first, np.arange(len(position))] / 3
 
     def _groups(self, position: np.ndarray) -> list[tuple[int, ...]]:

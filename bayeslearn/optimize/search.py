@@ -86,9 +86,9 @@ def search_problems(modes: Sequence[Mode]) -> list[str]:
             "The posterior is a narrow spike on a far wider base, and the two cannot be weighed. "
             "If it is a mixture, choose the component by a discrete site."
         ]
-    lucky = sum(share for mode, share in zip(dominant, shares, strict=True) if mode.hits < 2)
+    found_once = sum(share for mode, share in zip(dominant, shares, strict=True) if mode.hits < 2)
     if len(dominant) <= MOST_MODES and (
-        sum(mode.converged for mode in modes) < 2 or lucky <= NEGLIGIBLE
+        sum(mode.converged for mode in modes) < 2 or found_once <= NEGLIGIBLE
     ):
         return []
     return [

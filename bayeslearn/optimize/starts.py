@@ -71,9 +71,9 @@ def scatter(target: Target, count: int, widening: float, rng: np.random.Generato
     centre, unstated = np.nan_to_num(centre), np.isnan(spread)
     could_be_level = target.unbounded & (unstated | (abs(target.data_level - centre) < 5 * spread))
     spread, unit = np.where(unstated, _UNSTATED_SPREAD, spread), np.ones(target.size)
-    clouds = [(0 * centre, unit), (np.where(could_be_level, target.data_level, centre), unit)]
-    clouds += [(centre, reach * spread) for reach in (1, 1, 2, 2, 4, 4)]
-    centres, spreads = np.array(clouds)[np.arange(count) % len(clouds)].transpose(1, 0, 2)
+    normals = [(0 * centre, unit), (np.where(could_be_level, target.data_level, centre), unit)]
+    normals += [(centre, reach * spread) for reach in (1, 1, 2, 2, 4, 4)]
+    centres, spreads = np.array(normals)[np.arange(count) % len(normals)].transpose(1, 0, 2)
     return centres + widening * spreads * rng.standard_normal((count, target.size))
 
 

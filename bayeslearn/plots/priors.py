@@ -154,6 +154,6 @@ def _without_prior(trace: "Trace") -> set[str]:
     sites = [s for s in sites if not (s.role == "observed" and description.has_fixed_data(s))]
     found = {site.name for site in sites if site.role == "latent"}
     while sites:
-        behind = set(description.latents_behind(trace, [s.total for s in sites if s.total])) - found
+        behind = set(description.direct_latents(trace, [s.total for s in sites if s.total])) - found
         sites, found = [trace.sites[name] for name in behind], found | behind
     return found

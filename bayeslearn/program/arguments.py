@@ -12,6 +12,7 @@ import numpy as np
 
 from bayeslearn.errors import DataError, ModelError, quoted, require_choice, suggestion
 from bayeslearn.program.frozen import frozen
+from bayeslearn.program.tracing import trace
 from bayeslearn.tables import indexes, rows
 
 type Program = Callable[..., Any]
@@ -183,8 +184,6 @@ def _with_codes_restored(program: Program, values: dict[str, Any]) -> dict[str, 
 
 
 def _runs(program: Program, values: Mapping[str, Any]) -> bool:
-    from bayeslearn.program.tracing import trace  # which imports this module
-
     try:
         trace(program, values)
     except Exception:  # The user's code can fail in any way on arguments that do not suit it.

@@ -17,7 +17,7 @@ def priors(trace: Trace) -> dict[str, str]:
 
     def words(node: Node) -> str:
         if not node.constant:
-            return f"f({', '.join(latents_behind(trace, [node]))})"
+            return f"f({', '.join(direct_latents(trace, [node]))})"
         value = value_of(node)
         return f"{value.flat[0]:.4g}" if value.size and (value == value.flat[0]).all() else "[...]"
 
@@ -28,7 +28,7 @@ def priors(trace: Trace) -> dict[str, str]:
     return {site.name: described(site) for site in trace.having("latent")}
 
 
-def latents_behind(trace: Trace, nodes: Iterable[Node]) -> list[str]:
+def direct_latents(trace: Trace, nodes: Iterable[Node]) -> list[str]:
     """The latents that enter these nodes directly, not just through another latent."""
     names = {site.value: site.name for site in trace.having("latent")}
     return [names[node] for node in upstream(nodes, stop=names) if node in names]
@@ -114,7 +114,7 @@ def count_observations(trace: Trace) -> int:
             raise ModelError(f"Site {site.name!r} is a mixture, whose likelihood is not regular.")
     if not observed:
         raise ModelError("The program observes nothing, so it has no likelihood.")
-    entering = latents_behind(trace, [site.total for site in observed if site.total])
+    entering = direct_latents(trace, [site.total for site in observed if site.total])
     for name in trace.layout:
         if name not in entering:
             raise ModelError(

@@ -209,7 +209,11 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
         return [operands[0]]
     if op.name == "reshape" and operands[0].shape == avals[0].shape and not params["dimensions"]:
         return [operands[0]]
-    if op.name == "select_n" and not constant and (case := _settled_case(operands[0])) is not None:
+    if (
+        op.name == "select_n"
+        and not constant
+        and (case := _constant_branch(operands[0])) is not None
+    ):
         return [operands[1 + case]]
     if op.name == "dot_general" and _is_tall_data_times_vector(operands, params):
         # XLA multiplies by a wide matrix up to twice as fast as by a tall one.
@@ -253,7 +257,7 @@ def _pick(results: Sequence[Any], index: int) -> Any:
     return results[index]
 
 
-def _settled_case(predicate: Node) -> int | None:
+def _constant_branch(predicate: Node) -> int | None:
     """The branch that a `where` always takes, as NumPyro's checks of valid data do."""
     if predicate.constant and predicate.dtype == bool:
         chosen = value_of(predicate)

@@ -17,7 +17,7 @@ import numpyro.distributions as dist
 
 from bayeslearn.errors import DataError, ModelError, quoted
 from bayeslearn.program.columns import length, picked_rows
-from bayeslearn.program.description import has_fixed_data, latents_behind
+from bayeslearn.program.description import direct_latents, has_fixed_data
 from bayeslearn.program.graph import FLOAT, Node, datum, evaluate, scalar, upstream, value_of
 from bayeslearn.program.measures import measures
 from bayeslearn.program.sites import Site, Trace, included
@@ -162,7 +162,7 @@ class Pointwise:
         return ~((values == values[0]) | (np.isnan(values) & np.isnan(values[0]))).all(axis=0)
 
     def _latents(self, site: Site) -> set[str]:
-        return set(latents_behind(self.target.trace, [_pointwise(site)]))
+        return set(direct_latents(self.target.trace, [_pointwise(site)]))
 
     def _goes_with(self, term: Site, site: Site) -> bool:
         """Whether a term changes with a site's rows, or could do so unseen."""

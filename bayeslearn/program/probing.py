@@ -10,7 +10,7 @@ import numpy as np
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program.arguments import Program
-from bayeslearn.program.description import latents_behind, priors
+from bayeslearn.program.description import direct_latents, priors
 from bayeslearn.program.function import Function
 from bayeslearn.program.graph import Node, rewritten, value_of
 from bayeslearn.program.reading import CLIPPING, layers
@@ -87,7 +87,7 @@ def undefined_priors(target: Target) -> dict[str, tuple[str, str]]:
     words = priors(target.trace)
     for (name, fault), share in zip(faults, shares, strict=True):
         if share > _NEGLIGIBLE:
-            blamed = latents_behind(target.trace, [fault.cause]) or [name]
+            blamed = direct_latents(target.trace, [fault.cause]) or [name]
             cause = (
                 f"has about {share:.1%} of its prior where the density of {name!r} is "
                 "undefined, as it is at a negative scale or a probability above 1"

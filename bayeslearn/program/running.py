@@ -17,7 +17,6 @@ from numpyro import handlers
 
 from bayeslearn.errors import DataError, ModelError
 from bayeslearn.program import graph
-from bayeslearn.program.arguments import Program
 from bayeslearn.program.distributions import Imputed, stabilised
 from bayeslearn.runtime.forks import require_jax
 
@@ -49,7 +48,9 @@ def capture(
             raise ModelError(_explain(error)) from error
 
 
-def run(program: Program, arguments: Mapping[str, Any], choose: Choose) -> dict[str, Message]:
+def run(
+    program: Callable[..., Any], arguments: Mapping[str, Any], choose: Choose
+) -> dict[str, Message]:
     """The program's sample and deterministic sites.
 
     `choose(site, current)` gives a sample site's value, or None to leave it. Inside a `scan`,
@@ -92,7 +93,7 @@ def site_shape(site: Message) -> tuple[int, ...]:
 
 
 class _Chooser(handlers.substitute):
-    def __init__(self, program: Program, choose: Choose) -> None:
+    def __init__(self, program: Callable[..., Any], choose: Choose) -> None:
         super().__init__(program, substitute_fn=self._value)
         self._choose = choose
         self._backwards = False

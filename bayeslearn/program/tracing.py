@@ -10,7 +10,6 @@ import numpy as np
 from numpyro.primitives import Messenger
 
 from bayeslearn.errors import ModelError
-from bayeslearn.program.arguments import Program
 from bayeslearn.program.domains import Parameter, confined
 from bayeslearn.program.graph import Node, upstream
 from bayeslearn.program.logarithms import with_stable_logarithms
@@ -21,7 +20,7 @@ from bayeslearn.program.sites import Layout, Site, Trace
 type FrozenLayout = tuple[tuple[str, tuple[int, ...]], ...]  # its items, which can be hashed
 
 
-def trace(program: Program, arguments: Mapping[str, Any]) -> Trace:
+def trace(program: Callable[..., Any], arguments: Mapping[str, Any]) -> Trace:
     """Run the program on its concrete data: once to learn the shapes, and once to record it."""
     layout = find_layout(program, arguments)
     facts: dict[str, dict[str, Any]] = {}
@@ -49,7 +48,7 @@ def trace(program: Program, arguments: Mapping[str, Any]) -> Trace:
 class _MarkedParams(Messenger):
     """Ties each `numpyro.param` that was given no value to the position, to see what reads it."""
 
-    def __init__(self, program: Program, position: jax.Array, layout: Layout) -> None:
+    def __init__(self, program: Callable[..., Any], position: jax.Array, layout: Layout) -> None:
         super().__init__(program)
         self._position, self._layout = position, layout
         self.values: dict[str, Any] = {}
@@ -84,7 +83,7 @@ def _frozen(name: str) -> ModelError:
     )
 
 
-def find_layout(program: Program, arguments: Mapping[str, Any]) -> Layout:
+def find_layout(program: Callable[..., Any], arguments: Mapping[str, Any]) -> Layout:
     layout: Layout = {}
 
     def record() -> None:

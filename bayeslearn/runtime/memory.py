@@ -6,8 +6,12 @@ from threading import Semaphore
 
 from bayeslearn.errors import ModelError
 from bayeslearn.runtime.blas import one_blas_thread
-from bayeslearn.runtime.limits import usable_bytes
+from bayeslearn.runtime.resources import usable_bytes
 from bayeslearn.runtime.threads import Workers
+
+# The two sizes of a block, in float64 values.
+CACHED_VALUES = 2**17  # 1 MiB, so that repeated passes over a block stay in the processor's cache
+BUFFERED_VALUES = 2**22  # 32 MiB: little memory, yet enough to hide the cost of each call
 
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
@@ -25,9 +29,14 @@ def require_room(nbytes: float, what: str, way_out: str) -> None:
         )
 
 
+def block_slices(size: int, length: int) -> list[slice]:
+    """Consecutive slices of at most `length` that cover `range(size)`."""
+    return [slice(first, min(first + length, size)) for first in range(0, size, length)]
+
+
 def each_block[T](task: Callable[[slice], T], size: int, length: int, at_once: int) -> list[T]:
     """`task` for each run of `length` positions among `size`, on at most `at_once` cores."""
-    first, *rest = (slice(at, min(at + length, size)) for at in range(0, max(size, 1), length))
+    first, *rest = block_slices(size, length) or [slice(0, 0)]
     if not rest or at_once == 1:
         return [task(rows) for rows in (first, *rest)]
     turns = Semaphore(at_once)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from bayeslearn.runtime.limits import usable_cores
+from bayeslearn.runtime.resources import usable_cores
 
 CORES = usable_cores()
 

@@ -12,14 +12,14 @@ from bayeslearn.samplers import windows
 from bayeslearn.samplers.metric import Metric
 from bayeslearn.samplers.options import ChEES
 from bayeslearn.samplers.runner import Runner
+from bayeslearn.samplers.thresholds import R_HAT_TO_END_WARMUP
 from bayeslearn.samplers.trajectories import HamiltonianState, Records, Tuning
 from bayeslearn.samplers.windows import Warmup
 
 _WINDOWS = (6, 8, 10, 14, 20, 28, 40, 55, 80, 110, 150, 200)  # for 64 chains; their sum is the cap
 _USUAL_CHAINS = 64
 _FIRST_LENGTH = 1.7  # what the criterion gives for a standard normal
-_FORGOTTEN = 1.1  # nested R-hat within a window
-_HARDEST = 3  # directions in which the length is judged
+_WIDEST_AXES = 3  # directions in which the length is judged
 _MOST_ROWS = 512  # from which those are found
 _WANTED_CORRELATION = 0.5  # between one kept draw and the next
 _MOST_THIN = 8
@@ -36,19 +36,21 @@ def warm_up(
     final = 0 if options.warmup is None else options.warmup // 4
     most = options.most_depth
     for number, count in enumerate(windows.lengths(usual, options.warmup, final)):
-        warm = _lasting(warm, length, min(windows.EARLY_DEPTH + number, most))
+        warm = _with_length(warm, length, min(windows.EARLY_DEPTH + number, most))
         warm, growth, converged = _window(runner, warm, count, superchains)
         length = growth * 2**warm.tuning.depth * np.exp(np.median(warm.state.log_step))
         if options.warmup is None:
             final = max(count // 2, usual[0])
             if converged and warm.stable(number) and growth < 1.4:
                 break
-    warm = _lasting(warm if options.target_accept else windows.cautious(warm), length, most)
-    warm = _lasting(_learn_step(runner, warm, final), length, most) if final > 1 else warm
+    warm = _with_length(
+        warm if options.target_accept else windows.with_adapted_target(warm), length, most
+    )
+    warm = _with_length(_learn_step(runner, warm, final), length, most) if final > 1 else warm
     return warm._replace(thin=options.thin or warm.thin)
 
 
-def _lasting(warm: Warmup, length: float, most: float) -> Warmup:
+def _with_length(warm: Warmup, length: float, most: float) -> Warmup:
     """With as many steps as make trajectories of this mean length."""
     depth = np.log2(length / np.exp(np.median(warm.state.log_step)))
     return warm._replace(tuning=warm.tuning._replace(depth=float(min(max(depth, 0.0), most))))
@@ -65,11 +67,11 @@ def _window(
     state = state._replace(log_step=np.where(moving, np.median(state.log_step), state.log_step))
     records = records.take(np.s_[:, count // 4 :])
     kept, converged = np.ones(len(moving), bool), count > 4
-    if _has_stragglers(records.lp):
+    if _has_outlying_chains(records.lp):
         state, kept = windows.restart_stuck_chains(state, records, warm.tuning.metric)
         converged = bool(kept.all()) and records.lp.shape[1] >= windows.FEWEST_TO_JUDGE
     watched = np.dstack([records.positions, records.lp])
-    converged = converged and convergence(watched, superchains).r_hat.max() < _FORGOTTEN
+    converged = converged and convergence(watched, superchains).r_hat.max() < R_HAT_TO_END_WARMUP
     # A superchain's chains span more of a slow direction together than each does alone.
     together = records.by_superchain(superchains) if kept.all() else records.take(kept)
     growth = _growth(records.take(kept), _whitened(together, warm.tuning.metric))
@@ -77,7 +79,7 @@ def _window(
     return warm, growth, bool(converged)
 
 
-def _has_stragglers(log_density: np.ndarray) -> bool:
+def _has_outlying_chains(log_density: np.ndarray) -> bool:
     middle = np.median(log_density)
     return bool(
         log_density.mean(axis=1).min() < middle - 8 - 7 * np.median(abs(log_density - middle))
@@ -102,7 +104,7 @@ def _growth(records: Records, whitened: np.ndarray) -> float:
     ):
         return 1.0
     _, _, axes = np.linalg.svd(whitened[:: len(whitened) // _MOST_ROWS + 1], full_matrices=False)
-    widest = (whitened @ axes[:_HARDEST].T).reshape(*records.lp.shape, -1)
+    widest = (whitened @ axes[:_WIDEST_AXES].T).reshape(*records.lp.shape, -1)
     widest = np.clip(widest / widest[..., 0].std(), -3, 3)
     change = np.sum(np.diff(widest, axis=1) ** 2 / 2 + np.diff(widest**2, axis=1) ** 2 / 4, axis=2)
     if not change.any():

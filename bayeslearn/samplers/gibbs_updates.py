@@ -43,8 +43,7 @@ class WithoutBlock:
     block: GaussianBlock
 
     def __call__(self, free: Free) -> jax.Array:
-        centre, log_density = self.block.centre(free)
-        return self.total(free | centre) - log_density
+        return self.total.integrated(free, [self.block.centre(free)])[1]
 
 
 @pytree

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayeslearn.program.target import Target
+from bayeslearn.runtime.memory import BUFFERED_VALUES, block_slices
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 from bayeslearn.samplers import chees, nuts
@@ -28,10 +29,13 @@ from bayeslearn.samplers.trajectories import (
 from bayeslearn.samplers.windows import TARGETS
 
 _RETRY_SHRINK = 0.5
-_INCURABLE = 0.005  # a share of divergences that outlasts the halving of a careful step
+_PERSISTENT_DIVERGENCES = (
+    0.005  # a share of divergences that outlasts the halving of a careful step
+)
 _PILOT_DEPTH = 4
-_VALUES_PER_STRETCH = 2**22
-_ABREAST = 16  # on a CPU: enough for a matrix product, and few enough to leave each core a lane
+_CHAINS_PER_LANE = (
+    16  # on a CPU: enough for a matrix product, and few enough to leave each core a lane
+)
 
 
 class Start(NamedTuple):
@@ -123,8 +127,8 @@ def sample(
     progress.begin("sampling", transitions - chains * draws)
     state, records = _draw(runner, warm.state, tuning, each, warm.thin)
     careful = tuning.target_accept >= TARGETS[-1]
-    hopeless = careful and records.diverging.mean() > _INCURABLE
-    if (divergences := int(records.diverging.sum())) and not hopeless:
+    persistent = careful and records.diverging.mean() > _PERSISTENT_DIVERGENCES
+    if (divergences := int(records.diverging.sum())) and not persistent:
         notes.append(
             f"A first run had {divergences} divergences, and was redone with a smaller step."
         )
@@ -154,10 +158,10 @@ def _draw(
     runner: Runner, state: HamiltonianState, tuning: Tuning, draws: int, thin: int
 ) -> tuple[HamiltonianState, Records]:
     """Kept draws, in stretches, so that the transitions between them need little memory."""
-    stretch = max(_VALUES_PER_STRETCH // (thin * state.position.size), 1)
+    length = max(BUFFERED_VALUES // (thin * state.position.size), 1)
     parts = []
-    for first in range(0, draws, stretch):
-        state, rows = runner.advance(state, tuning, np.zeros(thin * min(stretch, draws - first)))
+    for some in block_slices(draws, length):
+        state, rows = runner.advance(state, tuning, np.zeros(thin * (some.stop - some.start)))
         parts.append([field.copy() for field in Records.read(rows).thinned(thin)])
     return state, Records(*(np.concatenate(fields, axis=1) for fields in zip(*parts, strict=True)))
 
@@ -174,7 +178,7 @@ def _runner(
         kernel = NUTSKernel(density.code, target.size, options.max_tree_depth)
         return Runner(kernel, density, rngs, workers, progress)
     jittered = JitteredKernel(density.code, target.size)
-    return Runner(jittered, density, rngs, workers, progress, abreast=_ABREAST)
+    return Runner(jittered, density, rngs, workers, progress, per_lane=_CHAINS_PER_LANE)
 
 
 def _first_state(start: Start, subchains: int = 1) -> HamiltonianState:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.program.target import Target
+from bayeslearn.runtime.memory import block_slices
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.samplers.student import Proposal, StudentProposal
 from bayeslearn.samplers.weights import Population, effective_size, tempering_exponent
@@ -41,13 +42,13 @@ class ImportanceSampler:
     ) -> Population:
         step = max(int(_WORK_PER_STEP / self.work_per_group), _FEWEST_PER_STEP)
         parts = []
-        for first in range(0, groups, step):
-            parts.append(self._weighed(min(step, groups - first), rng))
+        for some in block_slices(groups, step):
+            parts.append(self._weighted_draws(some.stop - some.start, rng))
             if progress is not None:
                 progress.advance(len(parts[-1].positions))
         return Population(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _weighed(self, groups: int, rng: np.random.Generator) -> Population:
+    def _weighted_draws(self, groups: int, rng: np.random.Generator) -> Population:
         positions = self.proposal.draw(groups, rng)
         # A draw outside the support still counts in the mean weight, as a zero.
         inside = np.isfinite(positions).all(axis=1)

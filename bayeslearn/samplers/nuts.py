@@ -25,7 +25,7 @@ def warm_up(runner: Runner, state: HamiltonianState, metric: Metric, options: NU
     tuning = Tuning(metric, options.target_accept or windows.TARGETS[0], options.max_tree_depth)
     final = _STEP_WINDOW if options.warmup is None else min(options.warmup // 2, 3 * _STEP_WINDOW)
     warm = _learn_metric(runner, Warmup(state, tuning), options.warmup, final)
-    warm = warm if options.target_accept else windows.cautious(warm)
+    warm = warm if options.target_accept else windows.with_adapted_target(warm)
     warm = _learn_step(runner, warm, final) if final else warm
     return warm._replace(thin=options.thin or warm.thin)
 
@@ -43,7 +43,7 @@ def _learn_metric(runner: Runner, warm: Warmup, warmup: int | None, final: int) 
         warm = windows.refined(warm._replace(state=state), records, restarts=int(np.sum(~kept)))
         if warmup is None and warm.stable(number) and kept.all() and not _drifting(records.lp):
             break
-    return warm if warmup == final else windows.for_funnels(warm, records)
+    return warm if warmup == final else windows.with_funnel_metric(warm, records)
 
 
 def _learn_step(runner: Runner, warm: Warmup, length: int) -> Warmup:

@@ -65,17 +65,17 @@ class Runner:
         workers: Workers,
         progress: Progress,
         work: int | None = None,
-        abreast: int = 1,
+        per_lane: int = 1,
     ) -> None:
         """Take the `work` of one unit of the kernel's cost, which is by default the density's.
 
-        A CPU's lanes hold up to `abreast` chains, which pays if their transitions cost the same.
+        A CPU's lanes hold up to `per_lane` chains, which pays if their transitions cost the same.
         """
         self.kernel, self.progress = kernel, progress
         self._density, self._rngs, self._workers = density, rngs, workers
         device, chains = density.device, len(rngs)
         self._lockstep, self._timed = in_lockstep(device), not isinstance(device, Team)
-        room = batch_size(device, density.width, chains) if self._lockstep else abreast
+        room = batch_size(device, density.width, chains) if self._lockstep else per_lane
         size = max(n for n in range(1, min(room, chains) + 1) if chains % n == 0)
         self._batched = self._lockstep or size > 1
         self._lanes: list[Any] = [

@@ -8,8 +8,7 @@ from scipy import special
 
 from bayeslearn.conjugate.factors import has_full_rank
 from bayeslearn.conjugate.lattice import log_sum
-
-_BLOCK = 2**17  # values
+from bayeslearn.runtime.memory import CACHED_VALUES
 
 
 class Proposal(Protocol):
@@ -49,21 +48,23 @@ class StudentProposal:
     @np.errstate(invalid="ignore")
     def log_density(self, positions: np.ndarray) -> np.ndarray:
         # In blocks that fit the cache, since there may be a hundred components.
-        blocks = np.array_split(positions, 1 + len(positions) * self.centres.size // _BLOCK)
+        blocks = np.array_split(positions, 1 + len(positions) * self.centres.size // CACHED_VALUES)
         return np.concatenate([log_sum(self._log_components(block).T) for block in blocks])
 
     def refitted(self, positions: np.ndarray, weights: np.ndarray) -> "StudentProposal":
         """Match each component to the moments of its share of the draws (Cappe et al. 2008)."""
         positions, weights = positions[weights > 0], weights[weights > 0]
-        owned = special.softmax(self._log_components(positions), axis=0) * weights
+        responsibilities = special.softmax(self._log_components(positions), axis=0) * weights
         centres, factors = self.centres.copy(), self.factors.copy()
-        for k, own in enumerate(owned):
+        for k, own in enumerate(responsibilities):
             if own.sum() ** 2 > 2 * positions.shape[1] * np.sum(own**2):
                 centre, factor = moments(positions, own / own.sum())
                 if has_full_rank(factor):
                     centres[k], factors[k] = centre, factor
         # A mode that these draws underrate must keep a chance to show its mass.
-        shares = 0.9 * owned.sum(axis=1) / owned.sum() + 0.1 / len(owned)
+        shares = 0.9 * responsibilities.sum(axis=1) / responsibilities.sum() + 0.1 / len(
+            responsibilities
+        )
         return StudentProposal(shares, centres, factors, self.cauchy)
 
     def _log_components(self, positions: np.ndarray) -> np.ndarray:

@@ -13,14 +13,14 @@ EARLY_DEPTH = 5  # long trajectories under a poor metric teach little for their 
 TARGETS = (0.8, 0.9, 0.95)
 FEWEST_TO_JUDGE = 20  # draws from a chain, before it may be called stuck
 
-_FLOOR = 2  # windows that always run
+_FEWEST_WINDOWS = 2  # windows that always run
 _STABLE = 0.25  # a metric that gains less than this is not worth another window
 _NONNORMAL = np.array(
     [1.7, 5, 20]
 )  # each adds a window, since rare narrow parts take longer to meet
-_FUNNELLED, _OFTEN = 20, 0.02  # an nonnormality, and a share of divergences
+_FUNNEL_NONNORMALITY, _MANY_DIVERGENCES = 20, 0.02  # an nonnormality, and a share of divergences
 _FUNNEL_TARGET = 0.98
-_MILD = 30  # the longest axis of standardised draws over their shortest
+_MILD_CONDITION = 30  # the longest axis of standardised draws over their shortest
 _RISKS = np.array([0.35, 1.5])  # (nonnormality - 1) step^2 at which the next target is taken
 
 
@@ -50,7 +50,8 @@ class Warmup(NamedTuple):
     def stable(self, number: int) -> bool:
         """Whether the metric may be kept after the window of this number."""
         return bool(
-            number + 1 >= _FLOOR + np.sum(self.nonnormality > _NONNORMAL) and self.gain < _STABLE
+            number + 1 >= _FEWEST_WINDOWS + np.sum(self.nonnormality > _NONNORMAL)
+            and self.gain < _STABLE
         )
 
 
@@ -89,30 +90,34 @@ def refined(warm: Warmup, records: Records, restarts: int) -> Warmup:
     new = old.refined(draws, gradients)
     before = np.sum(old.whiten(draws) ** 2) * np.sum(gradients**2)
     draws, gradients = new.whiten(draws), new.whiten_gradient(old.unwhiten_gradient(gradients))
-    spread, steepness = np.sum(draws**2, 0), np.sum(gradients**2, 0)
+    draw_squares, gradient_squares = np.sum(draws**2, 0), np.sum(gradients**2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         return warm.under(new)._replace(
-            gain=np.log(before / (spread.sum() * steepness.sum())),
-            nonnormality=np.max(spread * steepness / np.sum(draws * gradients, 0) ** 2),
+            gain=np.log(before / (draw_squares.sum() * gradient_squares.sum())),
+            nonnormality=np.max(
+                draw_squares * gradient_squares / np.sum(draws * gradients, 0) ** 2
+            ),
         )
 
 
-def for_funnels(warm: Warmup, records: Records) -> Warmup:
+def with_funnel_metric(warm: Warmup, records: Records) -> Warmup:
     """With the draws' own scales as metric, if the last window met funnels and little correlation.
 
     There a few huge gradients set the Fisher metric. It then slows the very coordinates that have
     funnels to cross, and allows a step that the funnels do not.
     """
-    if not (warm.nonnormality > _FUNNELLED and records.diverging.mean() > _OFTEN):
+    if not (
+        warm.nonnormality > _FUNNEL_NONNORMALITY and records.diverging.mean() > _MANY_DIVERGENCES
+    ):
         return warm
     draws = pooled(records.positions)
     scales = draws.std(axis=0)
     mild = len(draws) > len(scales) and scales.all() and np.isfinite(scales).all()
-    mild = mild and np.linalg.cond(draws / scales) < _MILD
+    mild = mild and np.linalg.cond(draws / scales) < _MILD_CONDITION
     return (warm.under(diagonal(scales)) if mild else warm)._replace(funnelled=True)
 
 
-def cautious(warm: Warmup) -> Warmup:
+def with_adapted_target(warm: Warmup) -> Warmup:
     """With a higher target and so a smaller step, as far as the posterior seems to need one."""
     risk = (warm.nonnormality - 1) * np.exp(2 * np.median(warm.state.log_step))
     target = TARGETS[min(int(np.sum(risk > _RISKS)) + warm.diverged, len(TARGETS) - 1)]

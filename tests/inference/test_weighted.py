@@ -7,7 +7,6 @@ from numpyro import sample
 from scipy import stats
 
 import bayeslearn as bl
-from bayeslearn.samplers import weights
 from tests.monte_carlo import assert_evidence, quiet_fit
 
 POSTERIOR = stats.beta(8, 14)
@@ -88,21 +87,6 @@ def test_an_improper_prior_cannot_be_drawn_from(method):
     flat = dist.ImproperUniform(dist.constraints.real, (), ())
     with pytest.raises(bl.ModelError, match=r"'x'.*cannot be drawn"):
         bl.fit(lambda: sample("y", dist.Normal(sample("x", flat)), obs=0.0), method=method)
-
-
-@pytest.mark.parametrize("tail", [0.2, 0.6, 1.0])
-def test_pareto_k_equals_arvizs(tail):
-    log_weights = tail * np.random.default_rng(0).exponential(size=10_000)
-    _, theirs = array_stats.psislw(-log_weights)
-    assert weights.pareto_k(log_weights) == pytest.approx(theirs, abs=1e-6)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_resampling_gives_each_draw_its_share_to_within_one(seed):
-    rng = np.random.default_rng(seed)
-    shares = rng.dirichlet(np.full(50, 0.2), size=3)
-    copies = [np.bincount(row, minlength=50) for row in weights.resample(shares, 200, rng)]
-    assert np.abs(copies - 200 * shares).max() < 1
 
 
 def test_a_short_support_is_reported_where_there_is_no_smooth_mode():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from bayeslearn.runtime import limits
+from bayeslearn.runtime import resources
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import choose_device
 from bayeslearn.runtime.threads import Workers
@@ -122,7 +122,7 @@ def test_only_the_cores_that_the_process_is_pinned_to_count():
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(before)])
     try:
-        assert limits.usable_cores() == 1
+        assert resources.usable_cores() == 1
     finally:
         os.sched_setaffinity(0, before)
 
@@ -149,7 +149,7 @@ def test_the_limits_of_a_job_count(files, tmp_path, monkeypatch):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(limits, "_GROUPS", tmp_path)
-    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr(resources, "_GROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "own")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: np.arange(64), raising=False)
-    assert (limits.usable_cores(), limits.usable_bytes()) == (3, 4096)
+    assert (resources.usable_cores(), resources.usable_bytes()) == (3, 4096)

@@ -1,7 +1,7 @@
 """Which terms each latent enters, and pieces of the graph as functions of the latents."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, dataclass_transform
 
@@ -47,6 +47,15 @@ class Total:
 
     def __call__(self, free: Free) -> jax.Array:
         return sum(self.terms(free), jnp.zeros(()))
+
+    def integrated(self, free: Free, parts: Sequence[tuple[Free, Any]]) -> tuple[Free, jax.Array]:
+        """The latents with `parts` filled in, and the log density with those integrated out.
+
+        Each part is any value of some sites with its conditional log density, and no two parts
+        share a term. The marginal is the joint over the conditionals (Besag 1989).
+        """
+        free = free | {name: value for part, _ in parts for name, value in part.items()}
+        return free, self(free) - sum(log_density for _, log_density in parts)
 
 
 class FactorGraph(Dependencies):

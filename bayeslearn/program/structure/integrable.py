@@ -7,7 +7,7 @@ A scan can find every mode of those. It cannot for a frequency, a location or a 
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -75,18 +75,14 @@ class Collapsed:
 
     def log_density(self, point: jax.Array) -> jax.Array:
         free = self.given(point)
-        return self._completed(free, [each.centre(free) for each in self.closed])[1]
+        return self.total.integrated(free, [each.centre(free) for each in self.closed])[1]
 
     def draw(self, point: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A position, and `log_density` as it follows from that draw instead of the centres."""
         free, keys = self.given(point), jax.random.split(key, len(self.closed))
         drawn = [each.draw(free, own) for each, own in zip(self.closed, keys, strict=True)]
-        free, log_density = self._completed(free, drawn)
+        free, log_density = self.total.integrated(free, drawn)
         return flatten(free, dict(self.layout)), log_density
-
-    def _completed(self, free: Free, parts: list[tuple[Free, Any]]) -> tuple[Free, jax.Array]:
-        free = free | {name: value for part, _ in parts for name, value in part.items()}
-        return free, self.total(free) - sum(log_density for _, log_density in parts)
 
 
 class Integrable(NamedTuple):

@@ -86,11 +86,9 @@ def _with_level_marginal(
         log_densities = batched(Collapsed.log_density, problem)(points)
         log_densities = np.where(log_densities < np.inf, log_densities, -np.inf)
         top = int(log_densities.argmax())
-        for tail in (
-            (log_densities[top:], log_densities[top::-1])
-            if log_densities[top] > log_densities.min() + 10
-            else ()
-        ):
+        if not log_densities[top] > log_densities.min() + 10:
+            continue
+        for tail in (log_densities[top:], log_densities[top::-1]):
             # Rounding spoils the far tail, so it is read 12 to 16 units from the top.
             if len(tail) > 8 and np.isfinite(tail[8]) and np.ptp(tail[6:9]) < _LEVEL:
                 yield name

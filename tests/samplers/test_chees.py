@@ -7,7 +7,7 @@ from numpyro import sample
 
 import bayeslearn as bl
 from bayeslearn.inference import situation
-from tests.inference.test_hard_posteriors import two_modes
+from tests.inference.test_auto import two_modes
 from tests.monte_carlo import assert_moments, quiet_fit
 
 SCALES = np.logspace(-3, 3, 600)

@@ -8,8 +8,8 @@ from numpyro.infer import Predictive
 
 import bayeslearn as bl
 from models import eight_schools
-from tests.inference.test_exact_programs import centred_schools
 from tests.monte_carlo import assert_evidence, assert_mean, assert_moments, quiet_fit
+from tests.program.structure.test_integrable import centred_schools
 
 X = np.array([-0.9472, 0.5401, -0.2166, 1.189, 1.317, -0.4056, -0.4449, 1.3284, 0.8338, 0.6044])
 T = np.array([-1.0, 0.2, 0.9, 1.5])
