@@ -1,4 +1,4 @@
-"""A regression and a Gaussian prior, rotated until every coefficient stands alone."""
+"""A regression and its Gaussian prior, rotated so that the coefficients are independent."""
 
 from typing import NamedTuple
 

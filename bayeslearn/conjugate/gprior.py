@@ -32,7 +32,8 @@ def jzs_log_bayes_factor(
     """The log Bayes factor with g ~ InvGamma(1/2, n scale^2 / 2). The first two broadcast."""
     shares, sizes = np.broadcast_arrays(np.asarray(unexplained, float), slopes)
     result, typical_g = np.zeros(shares.shape), n * scale**2
-    # Each size has the fewest nodes on a lattice of its own, but a few models share one sooner.
+    # A lattice for each model size needs the fewest nodes. With few models, one shared lattice is
+    # quicker.
     groups = sizes if sizes.size > _BLOCK else np.sign(sizes)
     for group in np.unique(groups[groups > 0]):
         own = groups == group

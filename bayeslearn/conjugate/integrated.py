@@ -15,11 +15,15 @@ from bayeslearn.marginals import Interval, Marginals
 SCORES = np.linspace(-6, 6, 4801)  # the normal scores at which a quantile function is tabulated
 
 _LEAST_SPREAD = 0.25  # of a conditional, beside the spread between them, for a smooth mixture
-_AT_THE_RIM = 1e-3  # of a moment, beyond which it is taken not to exist
+# A moment is taken not to exist if the outermost nodes hold more than this share.
+_AT_THE_RIM = 1e-3
 
 
 class Nodes(NamedTuple):
-    """`rim` marks where the density dies away. Without any, the nodes are a discrete posterior."""
+    """Quadrature weights. `rim` marks the outermost nodes, beyond which the tails are cut off.
+
+    If none is marked, the nodes are the values of a discrete posterior.
+    """
 
     weights: np.ndarray
     rim: np.ndarray

@@ -33,7 +33,10 @@ def lasso(squares: LeastSquares, to_beta: np.ndarray, rates: np.ndarray) -> np.n
 def linear_mode(
     squares: LeastSquares, to_beta: np.ndarray, rates: np.ndarray, noise: Noise
 ) -> tuple[np.ndarray, float]:
-    """theta and sigma^2, by turns. A prior in conflict with the data has a mode at each end."""
+    """The joint mode of theta and sigma^2, by maximising over each in turn.
+
+    A prior in conflict with the data can make two modes, so it starts from both extremes of sigma.
+    """
     count = squares.rows + 2 * noise.shape + 2
 
     def maximize(variance: float) -> tuple[float, np.ndarray, float]:

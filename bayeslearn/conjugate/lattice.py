@@ -24,7 +24,8 @@ def lattice(
         curvature: The most that the log integrand bends at any mode.
     """
     reach = depth / decay + math.sqrt(2 * depth / decay)
-    # A normal mode's error is exp(-2 pi^2 / (curvature step^2)). The 5 allows for skew.
+    # On a normal density the rule's error is exp(-2 pi^2 / (curvature step^2)). The 5 allows for
+    # skewness.
     step = math.pi * math.sqrt(2 / (depth * (curvature + 5)))
     start, stop = low - math.log1p(reach), high + reach
     return start + step * np.arange(math.ceil((stop - start) / step) + 1)

@@ -150,7 +150,10 @@ class LinearPosterior(ABC):
         return rng.normal(at.mean, np.sqrt(at.spread * variance[:, None])), variance
 
     def _sample_log_g(self, rng: np.random.Generator, size: int) -> np.ndarray:
-        """The nodes suffice while g is not reported: the summary is of this same mixture."""
+        """Draws from the nodes alone.
+
+        That suffices because g is not reported, and the summary is of this same mixture.
+        """
         log_g, weights = self.nodes()
         return log_g[np.searchsorted(np.cumsum(weights)[:-1], rng.random(size))]
 

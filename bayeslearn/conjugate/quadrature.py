@@ -18,7 +18,7 @@ type LogDensity = Callable[[np.ndarray], np.ndarray]  # from points in rows
 _DEPTH = 32.0  # nats below the mode at which the grid ends
 _TOLERANCE = 3e-7
 _MOST_NODES = 2**17
-_MOST_PEAKS = 6
+_MOST_MODES = 6
 _REACH = 40.0  # of an axis before it is stretched
 
 
@@ -65,7 +65,7 @@ class QuadratureGrid:
 
     @property
     def rim(self) -> np.ndarray:
-        """Which points are the last before the density vanishes."""
+        """Which points are the outermost at which the density is not negligible."""
         alive = self.weights > self.weights.max() * math.exp(-_DEPTH + 2)
         return (~alive & _beside(alive)).ravel()
 
@@ -124,12 +124,12 @@ class _Maximum(NamedTuple):
 
 
 def _find_modes(log_densities: Callable, landmarks: Sequence[np.ndarray]) -> list[_Maximum]:
-    """Those that may hold mass, heaviest first."""
+    """The modes that may hold mass, in descending order of it."""
     single = len(landmarks) == 1
     offsets = 8 * np.sinh(np.linspace(-2.8, 2.8, 201 if single else 31))
     axes = [np.union1d(offsets, own) for own in landmarks]
     modes = _local_maxima(log_densities, axes, [])
-    # The scan is closest about zero. Data in other units need another, about their own mode.
+    # The scan is finest near zero. A mode far from zero gets a second scan, centred on it.
     if modes and np.abs(modes[0].centre).max() > 6:
         axes = [centre + offsets for centre in modes[0].centre]
         modes = _local_maxima(log_densities, axes, modes)
@@ -141,14 +141,14 @@ def _local_maxima(
     log_densities: Callable, axes: list[np.ndarray], known: list[_Maximum]
 ) -> list[_Maximum]:
     scan, modes = log_densities(axes), list(known)
-    summits = np.argwhere(np.isfinite(scan) & (scan >= _beside(scan)))
-    for index in summits[np.argsort(-scan[tuple(summits.T)])[:_MOST_PEAKS]]:
-        # The box is centred on the summit, which may be a landmark on a very narrow mode.
+    maxima = np.argwhere(np.isfinite(scan) & (scan >= _beside(scan)))
+    for index in maxima[np.argsort(-scan[tuple(maxima.T)])[:_MOST_MODES]]:
+        # The box is centred on the local maximum, which may be a landmark on a very narrow mode.
         pairs = zip(axes, index, strict=True)
         around = [
             x[at] + np.diff(x)[max(at - 1, 0) : at + 1].max() * np.array([-1, 1]) for x, at in pairs
         ]
-        # A summit among its neighbours cannot rise above itself by more than it does above them.
+        # The true maximum exceeds a node's value by no more than that exceeds its neighbours'.
         lowest = scan[tuple(slice(max(at - 1, 0), at + 2) for at in index)].min()
         if modes and 2 * scan[tuple(index)] - lowest < max(p.log_density for p in modes) - _DEPTH:
             continue
@@ -158,9 +158,9 @@ def _local_maxima(
 
 
 def _zoom(log_densities: Callable, box: np.ndarray, known: list[_Maximum]) -> _Maximum | None:
-    """Fit a box to the density's top 2 nats. None if that leads to no new mode."""
+    """Fit a box to the region within 2 of the highest log density. None if the mode is not new."""
     for attempt in range(60):
-        # A tilted ridge slips between the nodes of a coarse grid, and keeps the box from settling.
+        # A diagonal ridge passes between the nodes of a coarse grid, so the box would not converge.
         count = 63 if len(box) == 1 else 11 + 10 * min(attempt // 4, 7)
         axes = np.linspace(box[:, 0], box[:, 1], count, axis=1)
         values = log_densities(list(axes))
@@ -175,7 +175,7 @@ def _zoom(log_densities: Callable, box: np.ndarray, known: list[_Maximum]) -> _M
         if (ends < 0).any() or (ends >= count).any():  # all axes grow, to follow a ridge
             ends = np.column_stack([low - count, high + count])
         box = box[:, :1] + cell[:, None] * ends
-    # Rounding makes false summits far out in the tails. They are lower than any mode that matters.
+    # Rounding makes false maxima far out in the tails, which are too low to hold any mass.
     if known and values.max() < max(mode.log_density for mode in known) - _DEPTH:
         return None
     raise Unresolved("has no peak that float64 can resolve, so it may be improper")
@@ -211,7 +211,7 @@ def _trimmed(axis: QuadratureAxis, span: tuple[int, int, int]) -> QuadratureAxis
 
 
 def _error(weights: np.ndarray, axis: int) -> float:
-    """The most that the rule at twice the step is out by, on any wave along the other axis."""
+    """The largest error of the rule at twice the step, over Fourier terms along the other axis."""
     along = np.moveaxis(weights, axis, 0)
     return np.abs(along[::2].sum(axis=0) - along[1::2].sum(axis=0)).sum() / weights.sum()
 
@@ -228,7 +228,7 @@ def _interpolated(weights: np.ndarray, factor: int, for_cells: bool = False) -> 
             spectrum = spectrum / np.sinc(np.arange(spectrum.shape[-1]) / (factor * length))
         fine = np.moveaxis(factor * np.fft.irfft(spectrum, factor * length), -1, axis)
         ceiling = np.repeat(ceiling, factor, axis)
-    return np.clip(fine, 0, ceiling)  # ripples must put no mass in the far tails
+    return np.clip(fine, 0, ceiling)  # ringing must put no mass in the far tails
 
 
 def _beside(values: np.ndarray) -> np.ndarray:

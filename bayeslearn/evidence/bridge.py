@@ -17,12 +17,13 @@ from bayeslearn.samplers.student import matching
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
+# This and the work cap the further draws, however small an error is asked for.
 _MOST_DRAWS = 400_000
 _MOST_WORK = 4e11
-_FEWEST_FRESH = 2000
+_FEWEST_FRESH = 2000  # further draws in all chains, so that their error is itself well estimated
 _FEWEST_DRAWS = 8
-_FEWEST_EFFECTIVE = 100
-_UNSEEN = 1.5  # draws' worth of posterior mass
+_FEWEST_EFFECTIVE = 100  # terms on either side of the bridge, for its error to be trusted
+_UNSEEN = 1.5  # the posterior mass, in effective draws, that may lie where no draw fell
 
 
 class EvaluatedDraws(NamedTuple):
@@ -138,13 +139,13 @@ def _ratios(
 @np.errstate(divide="ignore", invalid="ignore")
 def _estimate(ratios: _Ratios) -> Evidence:
     def effective(series: np.ndarray) -> float:
-        # Antithetic chains can beat independent draws, but the error does not bank on it.
+        # Antithetic chains can beat independent draws, but the error does not rely on that.
         return float(np.fmin(ess_mean(series[..., None])[0], series.size))
 
     log_odds = np.log(effective(ratios.posterior) / ratios.normal.size)
     log_evidence = float(np.median(ratios.posterior))
     for _ in range(1000):
-        # Each term is the chance that its draw came from the other distribution.
+        # Each term is the probability that its draw came from the other distribution.
         from_normal = special.expit(ratios.normal - log_evidence + log_odds)
         from_posterior = special.expit(log_evidence - log_odds - ratios.posterior)
         change = np.log(from_normal.mean() / from_posterior.mean()) - log_odds

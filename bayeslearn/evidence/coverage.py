@@ -9,12 +9,13 @@ from bayeslearn.optimize.modes import dominant_modes, incomplete_problems
 from bayeslearn.optimize.newton import NEGLIGIBLE, Mode
 from bayeslearn.samplers.student import StudentProposal
 
-_ENOUGH_CROSSINGS = 40
-_LEAST_IN_MAIN_MODE = 0.01  # of the draws, on the side of the mode that has nearly all the mass
+_ENOUGH_CROSSINGS = 40  # between two modes, for the time spent in each to estimate its mass
+# With a smaller share of the draws there, the chains are stuck elsewhere.
+_LEAST_IN_MAIN_MODE = 0.01
 
 
 def at_modes(modes: Sequence[Mode], negligible: float = NEGLIGIBLE) -> StudentProposal | None:
-    """A proposal with a component at each mode that matters. None if no mode has settled."""
+    """A proposal with a component at each dominant mode. None if no mode has converged."""
     dominant, shares = dominant_modes(modes, negligible)
     if not dominant:
         return None
@@ -29,7 +30,7 @@ def mode_problems(
     site_of_coordinate: np.ndarray,
     negligible: float = NEGLIGIBLE,
 ) -> list[str]:
-    """A sentence if the chains do not move freely between the modes that matter.
+    """A problem if the chains do not move freely between the dominant modes.
 
     No draws are known to cover the modes if the search for them was not completed.
     """
@@ -58,16 +59,19 @@ def in_percent(shares: np.ndarray) -> str:
     return ", ".join([f"{share:.1%}" for share in shares[:6]] + ["..."] * (len(shares) > 6))
 
 
-def crosses_between(heavier: Mode, lighter: Mode, positions: np.ndarray) -> bool:
-    """Whether chains go to and fro between two modes often enough to weigh them."""
-    beyond = separation(heavier, lighter, positions) > 0
-    share = special.expit(lighter.log_mass - heavier.log_mass)
+def crosses_between(larger: Mode, smaller: Mode, positions: np.ndarray) -> bool:
+    """Whether the chains cross between two modes often enough to estimate their relative mass."""
+    beyond = separation(larger, smaller, positions) > 0
+    share = special.expit(smaller.log_mass - larger.log_mass)
     crossings = np.sum(beyond[:, 1:] != beyond[:, :-1])
     return bool(crossings >= min(_ENOUGH_CROSSINGS, share * beyond.size / 5))
 
 
 def separation(first: Mode, second: Mode, positions: np.ndarray) -> np.ndarray:
-    """How far each position is on the second's side of the plane that best parts two modes."""
+    """The signed distance of each position from the plane that best separates two modes.
+
+    It is positive on the side of the second.
+    """
     gap = second.position - first.position
     root = np.linalg.qr(np.vstack([first.factor.T, second.factor.T]), mode="r")
     normal = linalg.cho_solve((root, False), gap)

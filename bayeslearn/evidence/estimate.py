@@ -82,7 +82,7 @@ def best(estimates: Sequence[Evidence]) -> Evidence:
 
 
 def salted(seed: int, *salts: bytes) -> np.random.Generator:
-    """A stream of one seed that differs with the model and the data, through `salts`.
+    """A random stream that depends on the seed and, through `salts`, on the model and the data.
 
     Otherwise two fits with one seed would have correlated errors, which a Bayes factor ignores.
     """

@@ -12,10 +12,12 @@ from bayeslearn.samplers.weights import Population, effective_size, pareto_k
 
 _MOST_DRAWS = 2_000_000
 _MOST_WORK = 1e11
-_FEWEST_FRESH = 160  # with fewer, stopping once the error is met favours runs that understate it
-_CHEAP_DRAWS, _CHEAP_WORK = 10_000, 1e8  # so little is spent even if `se` asks for less
-_FEWEST_EFFECTIVE = 15
-_ENOUGH_FOR_A_TAIL = 500
+# With fewer groups, stopping once the error is met would favour runs that understate it.
+_FEWEST_FRESH = 160
+# This many draws cost so little that they are taken even if `se` needs fewer.
+_CHEAP_DRAWS, _CHEAP_WORK = 10_000, 1e8
+_FEWEST_EFFECTIVE = 15  # weights, for their variance to estimate the error
+_ENOUGH_FOR_A_TAIL = 500  # weights, for their Pareto shape to be estimated
 
 
 class WeightedSampler(Protocol):
@@ -37,11 +39,11 @@ def weight_evidence(
     method: str,
     rng: np.random.Generator,
 ) -> Evidence:
-    """Estimate from `population`, as the pilot that sizes a run of `more`."""
+    """The evidence from fresh draws of `more`. The pilot `population` decides how many."""
     groups, members, size = population.positions.shape
     cheap = min(_CHEAP_DRAWS / members, _CHEAP_WORK / more.work_per_group)
     pilot = _estimate(population.group_log_weights, method)
-    ample = pilot.se < se / 5  # so that no chance in the fresh run decides where it stops
+    ample = pilot.se < se / 5  # then no fresh run is likely to miss `se`, so a short one is safe
     return refine(
         pilot,
         lambda count: more.population(count, rng).group_log_weights,

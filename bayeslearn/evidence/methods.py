@@ -81,7 +81,8 @@ class Estimator:
         if found.approximate:
             return found
         doubts = search_problems(self.modes)
-        # Draws that cross between modes reach unknown ones too, and so does tempering the prior.
+        # Doubts about the search are dropped if the draws would have reached unknown modes too: by
+        # tempering from the prior, or by crossing between the known ones.
         reached = (
             found.method == "smc"
             if DIFFUSE in doubts
@@ -101,7 +102,7 @@ class Estimator:
         return best(tried)
 
     def _attempts(self, tried: list[Evidence]) -> Iterator[Callable[[], Evidence]]:
-        """From the cheapest to the dearest."""
+        """The methods that suit this posterior, cheapest first. It reads `tried` as that grows."""
         if DIFFUSE in search_problems(self.modes) and self.target.size <= smc.AFFORDABLE_SIZE:
             yield self._smc
             if tried[0].method == "smc":
@@ -140,12 +141,13 @@ class Estimator:
         found = self._mean_weight(sampler)
         if not self.chains:
             return found
-        # Under the posterior, weights without a variance have no mean. And one above 1 / se would
-        # move the estimate by about its whole error.
+        # Check the weights at the fit's own draws. If their variance under the proposal is
+        # infinite, their mean under the posterior is too, which shows as a Pareto k above 1. That
+        # matters once a weight passes 1 / se, since it would move the estimate by its whole error.
         positions, log_densities = self.chains.draws(self.target)
         rows = positions.reshape(-1, self.target.size)
         weights = log_densities.ravel() - sampler.proposal.log_density(rows) - found.log
-        # A whole mode that the proposal lacks has huge weights, though they have no long tail.
+        # A mode that the proposal misses altogether has huge weights, but no heavy tail.
         unseen = np.mean(weights > -2 * np.log(min(found.se, USUAL_ERROR))) > found.se
         if weights.max() < -np.log(found.se) or (pareto_k(weights) < 1 and not unseen):
             return found
@@ -170,10 +172,11 @@ class Estimator:
 
     @cached_property
     def _closest(self) -> tuple[StudentProposal, float]:
-        """The better of the mode's proposal and one with the early draws' moments.
+        """The better of two proposals: one at the mode, and one with the early draws' moments.
 
-        Also how far its largest log weight at the later draws exceeds the median. A tail that the
-        proposal lacks shows there, long before the proposal's own draws meet it.
+        Also returns how far its largest log weight at the later draws exceeds the median. A tail
+        that the proposal lacks shows there, long before one of the proposal's own draws lands in
+        it.
         """
         assert self.chains is not None
         (early, positions), (_, log_densities) = (
@@ -198,7 +201,7 @@ class Estimator:
 
     @cached_property
     def _covered(self) -> bool:
-        """Whether the draws, and any that carry on from them, reach every mode."""
+        """Whether the fit's chains, with any further draws, reach every dominant mode."""
         chains = self.chains
         if not chains or (len(self._dominant) > 1 and not chains.run):
             return False

@@ -1,7 +1,7 @@
-"""Look for missed modes with short chains, where the optimiser cannot.
+"""Look for missed modes with short pilot chains, where the optimiser cannot.
 
-In a funnel every climb falls into the neck, and with very many parameters there is no Hessian to
-weigh a mode by. A chain needs neither.
+In a funnel every optimisation ends in the neck, and with very many parameters there is no Hessian
+from which to estimate a mode's mass. A chain needs neither.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ ANOTHER_MODE = (
     "hold real mass."
 )
 
-_LENGTHS = (45, 180)  # a scout that is only slow to arrive gets a second, longer run
+# A chain that is still away from the draws gets a second, longer run, in case it was only slow.
+_LENGTHS = (45, 180)
 _BEYOND = 2.0  # standard deviations past the furthest draw
 
 
@@ -40,14 +41,15 @@ def pilot_chain_problems(
     rng: np.random.Generator,
     workers: Workers,
 ) -> list[str]:
-    """A sentence if a scout settles where `positions` never go, in a region that may hold mass."""
+    """A problem if a pilot chain stays where `positions` never go, and mass may lie there."""
     target = run.target
     objective = Objective(target, DENSITY, workers)
     try:
         scattered = dispersed(objective, affordable_starts(target), rng)
     except ModelError:  # only the user's own starting point was finite
         return []
-    # Half of the scouts keep the scales of a real draw, so that they need not cross the funnel.
+    # Half of the chains take from a real draw the coordinates whose prior states no range, such as
+    # scales, so that they need not cross the funnel.
     draws = rng.choice(positions.reshape(-1, target.size), len(scattered.positions))
     moved = np.where(np.isfinite(target.prior_range[1]), scattered.positions, draws)
     starts = objective.maximize(np.vstack([scattered.positions[::2], moved[1::2]]), evaluations=10)
@@ -65,7 +67,7 @@ def pilot_chain_problems(
 
 
 def _beyond(run: hamiltonian.HamiltonianRun, pilots: Records, positions: np.ndarray) -> np.ndarray:
-    """How far past the draws each scout ended, in each coordinate. Zero where it found no mass."""
+    """How far past the draws each pilot ended, by coordinate. Zero where it found no mass."""
     length = pilots.lp.shape[1]
     pilots, own = (each.take(np.s_[:, -length // 3 :]) for each in (pilots, run.records))
     gap = negligible_gap(own, longer=length / _LENGTHS[0])

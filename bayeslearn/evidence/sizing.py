@@ -1,7 +1,7 @@
-"""How many draws an estimate gets: a pilot sizes a run of fresh ones.
+"""How many draws an estimate gets. A pilot estimate decides the size of a fresh run.
 
-The pilot itself is not kept. Stopping because it looked precise would favour errors that are
-understated, and its draws are the fit's, whose noise two fits with one seed have in common.
+The pilot's draws are not reused. Stopping because they looked precise would favour understated
+errors. They are also the fit's own draws, whose noise two fits with one seed have in common.
 """
 
 import math

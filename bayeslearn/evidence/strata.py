@@ -1,4 +1,4 @@
-"""Separate modes, each explored by chains of its own and weighed by its own evidence."""
+"""Stratified evidence: each separate mode gets chains and an estimate of its own."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,8 @@ from bayeslearn.samplers.thresholds import R_HAT_WITHIN_A_MODE
 
 _MOST_MODES = 32
 _MOST_OVERLAP = 0.001  # the share of a mode's draws that may lie among another's
-_LARGEST_ERROR = 0.1  # in a light mode's log evidence, for errors to add as if they were small
+# In a minor mode's log evidence. Beyond it, adding errors by the delta method would be inaccurate.
+_LARGEST_ERROR = 0.1
 
 
 def explore(
@@ -33,9 +34,9 @@ def explore(
     workers: Workers,
     progress: Progress,
 ) -> tuple[Chains, ...]:
-    """Run NUTS in each mode, heaviest first. Modes that chains cross freely make one stratum.
+    """Run NUTS in each mode, largest first. Modes that chains cross freely make one stratum.
 
-    Refuses modes that are neither so nor apart, since chains there would count some mass twice.
+    Refuses modes between which chains cross only now and then, since some mass would count twice.
     """
     if not 0 < len(modes) <= _MOST_MODES:
         raise ModelError(
@@ -65,7 +66,7 @@ def explore(
 def weigh(
     target: Target, strata: Sequence[Chains], se: float, rng: np.random.Generator, workers: Workers
 ) -> tuple[Evidence, np.ndarray]:
-    """The evidence of all strata, and the share of each. Heavier ones get more of the work."""
+    """The evidence of all strata, and the share of each. Larger ones get more draws."""
 
     def each(errors: np.ndarray) -> tuple[list[Evidence], np.ndarray]:
         pairs = zip(strata, errors, strict=True)

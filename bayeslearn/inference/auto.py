@@ -31,8 +31,8 @@ from bayeslearn.samplers.thresholds import PARETO_K_FOR_AN_ERROR
 
 type Rule = Callable[[Situation], Samples | None]
 
-_FEW_PARAMETERS = 4  # so few that particles from the prior leave no part of the space unvisited
-_CHEAP_DENSITY = 2e4  # SMC evaluates it some millions of times
+_FEW_PARAMETERS = 4  # up to this, particles from the prior cover the whole space
+_CHEAP_DENSITY = 2e4  # in work, since SMC evaluates the density some millions of times
 
 
 def exact(now: Situation) -> Samples | None:
@@ -111,7 +111,8 @@ def smc_where_gradients_fail(now: Situation) -> Samples | None:
     found = _smc(now, wider_search(target, failed.positions, failed.modes, now.rng, now.workers))
     if not found or found.problems:
         return None
-    # A chain that stayed higher than every particle was in a spike that they all missed.
+    # If a chain's typical density exceeds that of every particle, it was in a spike that SMC
+    # missed.
     before, after = (chains.draws(target).log_density for chains in (failed, found.chains))
     if np.median(before, axis=1).max() > after.max():
         return None
@@ -119,7 +120,7 @@ def smc_where_gradients_fail(now: Situation) -> Samples | None:
 
 
 def gibbs_for_funnels_and_labels(now: Situation) -> Samples | None:
-    """It is no better than NUTS at reaching a mode that has not been weighed."""
+    """Skipped if a mode may be missing, since Gibbs is no better than NUTS at reaching one."""
     unweighed = any(problem.startswith((ANOTHER_MODE, DIFFUSE)) for problem in now.best.problems)
     if unweighed or not (now.summed or now.has_hierarchy):
         return None
@@ -154,7 +155,7 @@ def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> Sampl
 
 
 def _explained(now: Situation, found: Samples) -> Samples:
-    """With the whole of its reason, and any discrete sites that had been summed out."""
+    """Complete the reason for the method, and draw any discrete sites that were summed out."""
     if found.solution:
         return found
     steps = [f"There is no exact path, since {now.why_not_exact}."]

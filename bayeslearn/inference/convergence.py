@@ -1,4 +1,4 @@
-"""Plain sentences on why draws should not be trusted."""
+"""Convergence checks, each of which gives a sentence on why draws should not be trusted."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from bayeslearn.program.precision import shares_at_limits
 from bayeslearn.program.target import Target
 from bayeslearn.samplers.thresholds import LEAST_ESS_PER_CHAIN, LOWEST_BFMI, R_HAT_FOR_A_FIT
 
-_MOST_AT_A_BOUND = 0.002
+_MOST_AT_A_BOUND = 0.002  # the share of draws that may lie where float64 distorts the density
 _AT_A_LIMIT = {
     "cap": "A shape parameter of {} grows so large that float64 cannot compute the density, so "
     "some of the posterior is missing. Use a prior that keeps it below 1e9.",
@@ -64,7 +64,10 @@ def chain_problems(
 
 
 def rounding_problems(target: Target, positions: np.ndarray) -> list[str]:
-    """Mass beyond what float64 can compute is lost or distorted, and draws pile up before it."""
+    """A problem if draws reach a region where float64 cannot compute the density.
+
+    The mass beyond that limit is lost or distorted, and the sign is that draws gather near it.
+    """
     for site in target.trace.having("latent"):
         own, (low, high) = positions[..., target.site_of_coordinate == site.name], site.resolved
         if np.mean(((own < low) | (own > high)).any(axis=-1)) > _MOST_AT_A_BOUND:

@@ -1,4 +1,4 @@
-"""A discrete value that never changes may be settled by the data, or be stuck. Tell them apart."""
+"""Whether a discrete value that never changes is determined by the data, or is stuck."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from bayeslearn.samplers.gibbs_updates import Draw, ThenDraw, WithoutBlock
 def stuck_problems(
     graph: FactorGraph, steps: list[Step], starts: np.ndarray | None, positions: np.ndarray
 ) -> list[str]:
-    """`starts` is None if they were drawn from the discrete sites' exact conditional."""
+    """A problem if the sampler may be unable to move a discrete value that never changed.
+
+    `starts` is None if the chains began at draws from the discrete sites' exact conditional.
+    """
     target, still = graph.target, np.ptp(positions, axis=(0, 1)) == 0
     for step in steps:
         name = step.sites[0]
@@ -30,7 +33,10 @@ def stuck_problems(
 
 
 def _is_switch(graph: FactorGraph, step: Step) -> bool:
-    """Whether a site turns a continuous one off, which may then drift too far to return."""
+    """Whether a discrete site switches a continuous one on and off.
+
+    While it is off, that one drifts under its prior, to values at which it is never switched on.
+    """
     name, update = step.sites[0], step.update
     if isinstance(update, ThenDraw) or isinstance(getattr(update, "density", None), WithoutBlock):
         return False

@@ -1,4 +1,4 @@
-"""Improper priors on scales and shapes, whose density levels off where a straight walk cannot go.
+"""Find improper posteriors of scales and shapes, which a search along straight rays misses.
 
 As the scale of a hierarchy vanishes, the likelihood tends to that of complete pooling and not to
 zero (Hobert and Casella 1996). The joint density hides this in the neck of a funnel. A shape such
@@ -19,7 +19,7 @@ from bayeslearn.program.structure.integrable import Collapsed, NotExact, integra
 from bayeslearn.samplers.independent import batched
 
 _GRID = np.arange(-60.0, 61.0, 2)  # unconstrained values, which for a scale are logs
-_LEVEL = 1e-3  # nats between nodes
+_LEVEL = 1e-3  # a log density that changes by less between nodes counts as flat
 _LARGEST_SHAPE = 1e9
 _MOST_COORDINATES = 8  # of each site
 
@@ -37,7 +37,10 @@ def unconfined(
 
 
 def _has_level_limit(graph: FactorGraph, name: str, index: int, position: np.ndarray) -> bool:
-    """Follow one coordinate to either end, with the latents that it spreads at their centres."""
+    """Whether the density stays flat as one coordinate goes to either end of its range.
+
+    The latents whose spread it sets are held at their prior's centre, as complete pooling has them.
+    """
     entered = [site for site in graph.entered_by(name) if site.name != name]
     shapes = [x for site in entered for x in _shapes(site) if name in graph.depends_on(x)]
     pooled = [
@@ -62,7 +65,7 @@ def _has_level_limit(graph: FactorGraph, name: str, index: int, position: np.nda
         log_densities, priors = (sum(part, 0 * _GRID) for part in parts)
         usable = np.flatnonzero(np.isfinite(log_densities + priors) & (sizes <= _LARGEST_SHAPE))
     for near, far in (usable[1::-1], usable[-2:]) if len(usable) > 3 else ():
-        # Only a prior that closes in on its centre makes the centre stand for all of it.
+        # The centre stands for the whole prior only in a direction in which the prior concentrates.
         closing = priors[far] > priors[near] + 0.5
         growing = not pooled and sizes[far] > np.sqrt(_LARGEST_SHAPE) and sizes[far] > sizes[near]
         if (closing or growing) and log_densities[far] > log_densities[near] - _LEVEL:
@@ -73,7 +76,7 @@ def _has_level_limit(graph: FactorGraph, name: str, index: int, position: np.nda
 def _with_level_marginal(
     graph: FactorGraph, suspects: Collection[str], position: np.ndarray
 ) -> Iterator[str]:
-    """With a Gaussian block integrated out, either tail of a scale can be read directly."""
+    """The scales whose density has a flat tail once a Gaussian block is integrated out."""
     problem = integrable(graph)
     if not problem.block or len(problem.collapsed.closed) > 1:
         return
@@ -89,7 +92,7 @@ def _with_level_marginal(
         if not log_densities[top] > log_densities.min() + 10:
             continue
         for tail in (log_densities[top:], log_densities[top::-1]):
-            # Rounding spoils the far tail, so it is read 12 to 16 units from the top.
+            # Rounding spoils the far tail, so it is read 12 to 16 units from the mode.
             if len(tail) > 8 and np.isfinite(tail[8]) and np.ptp(tail[6:9]) < _LEVEL:
                 yield name
 

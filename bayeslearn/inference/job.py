@@ -29,7 +29,7 @@ class Job(NamedTuple):
     settings: Settings
 
     def samples(self, method: str, chains: Chains, problems: list[str], **fields: Any) -> Samples:
-        """For draws that have been checked already, or are exact."""
+        """The posterior for draws that have been checked already, or are exact."""
         fields |= {"target": self.target, "seed": self.settings.seed}
         return Samples(method=method, chains=chains, problems=problems, **fields)
 

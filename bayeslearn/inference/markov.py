@@ -31,7 +31,7 @@ def by_hamiltonian(
 def start_hamiltonian(
     job: Job, options: NUTS | ChEES, rng: np.random.Generator, workers: Workers
 ) -> tuple[hamiltonian.Start, list[Mode]]:
-    """`find_start`, while the sampler compiles."""
+    """Find the chains' start and the modes, while the sampler compiles in another thread."""
     target, settings = job
     init = read_init(target, options.init or {}, settings.chains)
     compiling = hamiltonian.precompile(target, options, (settings.chains, settings.draws), workers)
@@ -96,6 +96,7 @@ def judged(
     stats: dict[str, np.ndarray],
     doubts: Sequence[str] = (),
 ) -> Samples:
+    """The posterior for these chains, with their convergence problems after any `doubts`."""
     problems = [*doubts, *chain_problems(chains.positions, job.target.site_of_coordinate, stats)]
     return job.checked(method, chains, problems, sample_stats=stats)
 

@@ -1,4 +1,4 @@
-"""NUTS in each separate mode. Each draw is then taken from one of them, by their evidences."""
+"""Run NUTS in each separate mode, and mix the draws in proportion to the modes' evidences."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bayeslearn.posterior.samples import Samples
 from bayeslearn.runtime.progress import Progress
 from bayeslearn.runtime.threads import Workers
 
-_SHARE_ERROR = 0.005  # in the log evidence, which leaves the modes' weights as sure as the draws
+_SHARE_ERROR = 0.005  # in the log evidence, so that the modes' shares add little Monte Carlo error
 
 
 def mode_by_mode(

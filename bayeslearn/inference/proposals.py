@@ -19,7 +19,8 @@ from bayeslearn.samplers.metropolis_kernel import Walk
 from bayeslearn.samplers.options import Metropolis
 from bayeslearn.samplers.student import Proposal
 
-_BEYOND_BY_CHANCE = 0.025  # 400 effective draws leave about 0.005 outside their range
+# Of a walk's draws. By chance, 400 effective draws leave about 0.005 outside their range.
+_BEYOND_BY_CHANCE = 0.025
 
 
 def independent_sampler(

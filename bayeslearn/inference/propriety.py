@@ -18,7 +18,10 @@ _RADII = (30.0, 300.0, 1e3, 1e5)
 
 
 def require_proper(objective: Objective, position: np.ndarray, modes: Sequence[Mode]) -> None:
-    """Walk out along rays from a high point. Mass is finite only if the density dies on each."""
+    """Refuse a posterior whose density does not decay along some ray from a high point.
+
+    The rays follow the coordinates with improper priors, and the axes of the highest mode.
+    """
     target = objective.target
     if not (suspects := _suspects(target)):
         return
@@ -26,7 +29,7 @@ def require_proper(objective: Objective, position: np.ndarray, modes: Sequence[M
     free = np.isin(target.site_of_coordinate, suspects)
     position = modes[0].position if modes else position
     rays = [np.eye(target.size)[free]] if free.sum() <= 1000 else []
-    rays.append((position * free)[None])  # where the climb was heading
+    rays.append((position * free)[None])  # the direction in which the optimiser was moving
     if modes and np.isfinite(modes[0].factor).all():
         axes, widths, _ = np.linalg.svd(modes[0].factor)
         rays.append(axes.T * (widths[:, None] if modes[0].converged else 1.0))

@@ -25,7 +25,8 @@ from bayeslearn.samplers.options import NUTS, ChEES
 _MOST_EXACT_WORK = 3e10  # some seconds' worth, beyond which sampling is cheaper
 _QUADRATURE_NODES = (1, 600, 6000)  # roughly, over none, one and two scalars
 _FULL_LENGTH = 2000  # draws; a shorter run's problems may come from its length alone
-# On a CPU a batch of chains shares each trip to memory, but its own arrays must stay in the cache.
+# On a CPU, a batch of chains reads the data from memory once for all of them. That pays if the
+# density takes this much work, and its longest array is short enough to stay in the cache.
 _HEAVY_DENSITY, _NARROW = 4e5, 2**14
 
 
@@ -79,7 +80,7 @@ class Situation:
 
     @property
     def modes_to_weigh(self) -> bool:
-        """Whether there are several, all known. Only a chain that crosses reaches unknown ones."""
+        """Whether there are several modes, and the search is sure to have found them all."""
         return not (self.one_mode or search_problems(self.modes) or incomplete_problems(self.modes))
 
     @property
@@ -88,7 +89,7 @@ class Situation:
 
     @property
     def many_chains_pay(self) -> bool:
-        """Every subchain must warm up, which a short run does not repay."""
+        """Whether ChEES costs less than NUTS. A short run does not repay its many warm-ups."""
         target = self.continuous.target
         worth_batching = target.density.work >= _HEAVY_DENSITY and target.density.width <= _NARROW
         return self.full_length and (worth_batching or is_accelerator(target.device))
@@ -107,7 +108,7 @@ class Situation:
 
 
 def is_beyond_samplers(posterior: Samples) -> bool:
-    """Whether the cause lies in the density or in the search, which every sampler shares."""
+    """Whether its problems come from the density or the mode search, so no sampler avoids them."""
     own = posterior.continuous or posterior
     positions, modes, *_ = own.chains
     return bool(incomplete_problems(modes) or rounding_problems(own.target, positions))

@@ -44,7 +44,10 @@ def exactly(job: Job, problem: Integrable, rng: np.random.Generator) -> Samples:
 
 
 def _off_bounds(problem: Integrable, positions: np.ndarray) -> np.ndarray:
-    """A site that is integrated in closed form loses no mass, however near its bound a draw is."""
+    """The positions, with the sites that are integrated in closed form clipped to float64's range.
+
+    Such a site loses no mass however near its bound a draw is, so it must raise no problem.
+    """
     target = problem.graph.target
     ranges = [
         (-np.inf, np.inf) if name in problem.collapsed.rest else target.trace.sites[name].resolved

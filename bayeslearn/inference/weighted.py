@@ -28,7 +28,7 @@ from bayeslearn.samplers.student import Proposal
 from bayeslearn.samplers.thresholds import LEAST_ESS, NEARLY_EQUAL_WEIGHTS, PARETO_K_FOR_AN_ESTIMATE
 from bayeslearn.samplers.weights import Population, effective_size, pareto_k, resample
 
-_LEAST_SHARE_OF_RUNS = 0.5
+_LEAST_SHARE_OF_RUNS = 0.5  # the effective share of SMC's runs, below which they disagree too much
 
 
 def by_importance(
@@ -50,7 +50,10 @@ def run_importance(
     rng: np.random.Generator,
     doubts: Callable[[np.ndarray], list[str]] | None = None,
 ) -> WeightedSamples:
-    """`modes` are those of the wider search. `doubts` judges the positions that were proposed."""
+    """Draw from a tuned sampler, check the weights and resample.
+
+    `modes` are those of the wider search. `doubts` gives any problems of the proposed positions.
+    """
     settings = job.settings
     count = size or sampler.groups_for(settings.chains * settings.draws)
     with Progress(settings.progress) as progress:
@@ -101,7 +104,7 @@ def run_smc(
 
 
 def _search(target: Target, rng: np.random.Generator, workers: Workers) -> tuple[Start, list[Mode]]:
-    """These methods weigh the modes that they are told of, so they get the wider search at once."""
+    """The wider search for modes, since these methods may miss any that they are not given."""
     start, modes = find_start(target, {}, 4, rng, workers)
     return start, wider_search(target, start.positions, modes, rng, workers)
 
@@ -123,8 +126,8 @@ def _resampled(
     rng: np.random.Generator,
 ) -> WeightedSamples:
     total = job.settings.chains * job.settings.draws
-    # Only as many are picked as the weights are worth, and the copies of each lie side by side. So
-    # an ESS that anybody computes from the draws alone does not overstate the weights'.
+    # The number of distinct picks is the weights' effective size, and the copies of each are
+    # adjacent. So an ESS that is computed from the resampled draws alone does not overstate it.
     picked = resample(weights.values, int(np.clip(weights.ess, 1, total)), rng)
     chosen = picked[np.arange(total) * len(picked) // total].reshape(job.settings.chains, -1)
     chains = Chains(

@@ -12,24 +12,30 @@ from bayeslearn.optimize.objective import Objective, Points
 from bayeslearn.optimize.scan import scanned_modes
 from bayeslearn.optimize.starts import no_finite_start, wider_starts
 
-MOST_MODES = 150  # five exchangeable labels make 120
+MOST_MODES = 150  # enough for the 120 relabellings of a mixture with five components
 
+# Rounds of new starts in all, and those after which minor modes also count towards the estimate of
+# how many modes there are.
 _MOST_ROUNDS, _PATIENCE = 16, 2
-_ENOUGH_HITS = 3
-_MOST_FRUITLESS = 12  # ends that are polished to no new mode, or to a light one
-_MINOR_GAP = 5.0  # in log mass below the heaviest
-_MOST_FAILURES = 2
+_ENOUGH_HITS = 3  # starts that must reach each dominant mode before the search may stop
+# Runs of Newton's method that may end at a known mode, a minor one or none, before the remaining
+# end points of L-BFGS are given up.
+_MOST_FRUITLESS = 12
+_MINOR_GAP = 5.0  # a mode is minor if its log mass is this far below the largest
+_MOST_FAILURES = 2  # runs of Newton's method that may fail to converge
 _MOST_DOUBLINGS = 7
-_DROP_AT_ONE_SD = 0.7  # a little over a normal's
+_DROP_AT_ONE_SD = 0.7  # a little over the 0.5 by which a normal's log density drops there
 _RADII = 8.0 ** np.arange(1, 10)  # in standard deviations
 
 
 def find_modes(
     objective: Objective, starts: np.ndarray, known: Sequence[Mode] = (), every: bool = False
 ) -> list[Mode]:
-    """The `known` modes and any new ones, highest first. Empty if there are too many parameters.
+    """The `known` modes and any that the `starts` lead to, highest first.
 
-    With `every`, modes far too low to hold mass are settled too, as a sign of how many there are.
+    L-BFGS runs from every start, and Newton's method refines the end points that belong to no mode
+    found so far. With `every`, it also refines those that are far too low to hold mass, to learn
+    how many modes there are. The result is empty if there are too many parameters.
     """
     if objective.target.size > MOST_PARAMETERS:
         return []
@@ -38,14 +44,14 @@ def find_modes(
     ends = objective.maximize(starts)
     ends = ends.take(np.argsort(-ends.values)[: np.isfinite(ends.values).sum()])
     modes = list(known)
-    # Nearness is settled for every mode first, since it takes no evaluations.
+    # End points are first assigned by distance, which needs no evaluations of the density.
     for by_basin in (False, True):
         for place, mode in enumerate(modes):
             ends, modes[place] = _assign_ends(objective, ends, mode, by_basin)
     failures = fruitless = 0
     while len(ends.values) and fruitless < _MOST_FRUITLESS and failures < _MOST_FAILURES:
-        # A low mode may be wide, but not by more than this in every direction. Even so it counts
-        # where the best is seldom reached, since higher ones may then not have been.
+        # An end point this low cannot hold mass, however wide its mode. It is still followed up if
+        # few starts reached the known modes, since higher ones may then have been missed.
         best = max((p for p in modes if p.converged), key=lambda p: p.value, default=None)
         low = best and ends.values[0] < best.value - 30 - 10 * objective.target.size
         if low and not every and sum(p.hits for p in modes if p.converged) > len(ends.values) / 4:
@@ -72,7 +78,7 @@ def complete_search(
     more_starts: Callable[[], np.ndarray],
     rng: np.random.Generator,
 ) -> list[Mode]:
-    """Carry on until no new modes of any mass turn up, or record that they still do."""
+    """Add rounds of starts until they find no new modes, or mark the search as unfinished."""
     if scanned := scanned_modes(objective, modes, rng):
         return scanned
     if sum(mode.converged for mode in modes) < 2:
@@ -85,7 +91,8 @@ def complete_search(
         fruitful = fruitful + 1 if new > _MOST_FRUITLESS / 2 else 0
         if new <= 1 and min(mode.hits for mode in dominant) >= _ENOUGH_HITS:
             return modes
-        # Among countless light modes, a heavy one that is not soon found again never will be.
+        # If there are very many minor modes, a dominant one that the first rounds did not find
+        # again is unlikely to be, so the search gives up early.
         counted = dominant if rounds < _PATIENCE else [mode for mode in modes if mode.converged]
         if len(dominant) > MOST_MODES or _likely_count(counted) > 3 * MOST_MODES or fruitful > 4:
             break
@@ -95,7 +102,10 @@ def complete_search(
 def dominant_modes(
     modes: Sequence[Mode], negligible: float = NEGLIGIBLE
 ) -> tuple[list[Mode], np.ndarray]:
-    """The settled modes and their shares, heaviest first, less a `negligible` total share."""
+    """The converged modes and their shares of the Laplace mass, largest first.
+
+    The smallest are left out, up to a `negligible` share in total.
+    """
     converged = sorted((mode for mode in modes if mode.converged), key=lambda mode: -mode.log_mass)
     shares = special.softmax([mode.log_mass for mode in converged]) if converged else np.empty(0)
     count = int(np.sum(np.cumsum(shares[::-1]) > negligible))
@@ -103,7 +113,7 @@ def dominant_modes(
 
 
 def incomplete_problems(modes: Sequence[Mode]) -> list[str]:
-    """A sentence if there may be higher modes than these. No sampler makes up for that."""
+    """A problem if the search may have missed higher modes, which no sampler makes up for."""
     if any(mode.search == "unresolved" for mode in modes):
         return [
             "The likelihood has too many narrow modes for a scan to be sure of the best. Narrow "
@@ -134,7 +144,7 @@ def find_maximum(objective: Objective, starts: np.ndarray, what: str) -> Mode:
 
 
 def interior_maximum(objective: Objective, near: Mode, what: str) -> Mode:
-    """A mode to full precision. Refuses one that is not interior and identified."""
+    """Refine a mode to full precision. Refuses one that is on a boundary or not identified."""
     target = objective.target
     mode = polish(objective, near.position, near.factor, tolerance=1e-13)
     # On a plateau or a curved ridge, the curvature vanishes as the stencil shrinks.
@@ -151,9 +161,10 @@ def interior_maximum(objective: Objective, near: Mode, what: str) -> Mode:
 
 
 def is_spike(objective: Objective, mode: Mode) -> bool:
-    """Whether the mass at each scale dies away from a mode, and then returns far beyond it.
+    """Whether a mode is a narrow spike on a far wider base that has mass too.
 
-    A base with the same centre, as a slab has beneath its spike, is not a mode that a climb finds.
+    A slab with the same centre as its spike is no local maximum, so no optimiser finds it. It shows
+    as mass that dies away with the distance from the mode, and then rises again.
     """
     drops = np.array([_drops(objective, mode, reach * mode.factor) for reach in _RADII])
     masses = np.log(_RADII)[:, None] - drops.min(axis=1)
@@ -162,7 +173,7 @@ def is_spike(objective: Objective, mode: Mode) -> bool:
 
 
 def _count_distinct(modes: Sequence[Mode]) -> int:
-    """The settled modes, less those that are as high as another, as relabellings are."""
+    """The number of converged modes, counting those of equal density, like relabellings, once."""
     log_densities = sorted(mode.value for mode in modes if mode.converged)
     return 1 + int(np.sum(np.diff(log_densities) > 0.01))
 
@@ -174,7 +185,7 @@ def _likely_count(modes: Sequence[Mode]) -> float:
 
 
 def _only_mode(objective: Objective, starts: np.ndarray, known: Sequence[Mode]) -> Mode:
-    """A concave objective's, which any one climb should reach."""
+    """The mode of a concave objective, which the optimiser reaches from any one start."""
     if known:
         return known[0]
     best = np.argmax(objective.evaluate(starts).values)
@@ -183,7 +194,10 @@ def _only_mode(objective: Objective, starts: np.ndarray, known: Sequence[Mode]) 
 
 
 def _widened(objective: Objective, mode: Mode) -> Mode:
-    """The curvature at a kink says nothing of its width, and so of its mass. The fall does."""
+    """The mode, with each axis doubled until the density drops along it as a normal's would.
+
+    At a kink the curvature understates the width, and so the mass.
+    """
     factor = mode.factor
     for _ in range(_MOST_DOUBLINGS):
         too_narrow = _drops(objective, mode, 2 * factor).max(axis=0) < _DROP_AT_ONE_SD
@@ -194,7 +208,7 @@ def _widened(objective: Objective, mode: Mode) -> Mode:
 
 
 def _drops(objective: Objective, mode: Mode, steps: np.ndarray) -> np.ndarray:
-    """From the mode to either side of it, along each column of `steps`."""
+    """How far the log density drops on either side of the mode, along each column of `steps`."""
     ends = objective.evaluate(mode.position + np.vstack([steps.T, -steps.T]))
     return mode.value - ends.values.reshape(2, -1)
 
@@ -202,7 +216,10 @@ def _drops(objective: Objective, mode: Mode, steps: np.ndarray) -> np.ndarray:
 def _assign_ends(
     objective: Objective, ends: Points, mode: Mode, by_basin: bool
 ) -> tuple[Points, Mode]:
-    """Count as hits the ends that are near this mode, or on `by_basin` to it, and give the rest."""
+    """The end points that do not belong to this mode, and the mode with the others counted.
+
+    A point belongs to it if it is within one standard deviation or, `by_basin`, in its basin.
+    """
     if not mode.converged or not len(ends.values):
         return ends, mode
     own = _in_basin(objective, ends, mode) if by_basin else mode.distances(ends.positions) < 1
@@ -210,6 +227,7 @@ def _assign_ends(
 
 
 def _in_basin(objective: Objective, ends: Points, mode: Mode) -> np.ndarray:
+    """Whether the density rises all along the straight line from each point to the mode."""
     fractions = np.array([0.001, 0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85])[:, None, None]
     path = ends.positions + fractions * (mode.position - ends.positions)
     log_densities = objective.evaluate(path.reshape(-1, path.shape[-1])).values.reshape(

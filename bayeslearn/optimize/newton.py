@@ -1,4 +1,4 @@
-"""Settle on a mode and measure its curvature, in coordinates that each step whitens further.
+"""Newton's method for a mode and its curvature, in coordinates that each step whitens further.
 
 Only a square root of the covariance is ever formed, so a posterior whose Hessian has a condition
 number of 1e32, as with a predictor near 1e8, is within reach of float64.
@@ -21,17 +21,20 @@ NEGLIGIBLE = 0.002  # of the posterior's mass: a fifth of the default error in t
 # modes ("scanned"), or some spread between them ("diffuse"), or ran out of nodes ("unresolved").
 type Search = Literal["multistart", "unfinished", "scanned", "diffuse", "unresolved"]
 
-# Differencing over a quarter of a standard deviation sees through kinks, such as a Laplace prior's.
-# If that does not settle, the mode is curved, and a short stencil stays on it.
+# Finite differences over a quarter of a standard deviation smooth over kinks, such as a Laplace
+# prior's. If Newton's method stalls with those, the mode lies on a curved ridge, which only a short
+# stencil stays on.
 _STENCILS = (0.25, 0.02)
+# Multiples of the Newton step that the line search tries, all in one batch.
 _LENGTHS = np.array([4, 2, 1, 0.5, 0.25, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6])
 
 
 class Mode(NamedTuple):
     """A local maximum. Its Laplace approximation is `position + factor @ N(0, I)`.
 
-    If it has not `converged`, the search found no smooth interior maximum and stopped here.
-    `hits` counts the starts that led to it. A `spike` stands on a far wider base that has mass too.
+    `value` is the log density there. If it has not `converged`, the search found no smooth interior
+    maximum and stopped here. `hits` counts the starts that led to it. A `spike` stands on a far
+    wider base that has mass too.
     """
 
     position: np.ndarray
@@ -44,6 +47,7 @@ class Mode(NamedTuple):
 
     @property
     def log_mass(self) -> float:
+        """The Laplace approximation to the log of the density's integral about this mode."""
         volume = np.linalg.slogdet(self.factor)[1] + len(self.position) * np.log(2 * np.pi) / 2
         return float(self.value + volume)
 
@@ -85,7 +89,7 @@ def polish(
                 gain = best.values - here.values
                 here = best if gain > 0 else here
             if gain <= tolerance and eigenvalues.min() > 1 / 3 and eigenvalues.max() < 3:
-                # Far enough along a level ridge, rounding errors pass for curvature.
+                # Far out along a flat ridge, rounding errors can look like curvature.
                 resolved = has_full_rank(factor[moving])
                 return Mode(here.positions, float(here.values), factor, converged=resolved)
         stalls = stalls + 1 if gain <= tolerance else 0
@@ -95,7 +99,7 @@ def polish(
 
 
 def refined_mode(objective: Objective, mode: Mode) -> Mode:
-    """The mode to full precision, with the curvature at its very top, unless that is a kink."""
+    """The mode to full precision, with the curvature at that point. Unchanged if it is a kink."""
     top = polish(objective, mode.position, mode.factor, tolerance=1e-13)
     hessian = curvature(objective, top.position, top.factor, stencil=1e-3)
     if not (top.converged and np.isfinite(hessian).all()):
@@ -123,8 +127,9 @@ def curvature(
     gradients = np.where(np.isfinite(points.values)[:, None], points.gradients, np.nan)
     backward, forward = np.split(gradients[:-1], 2)
     hessian = (backward - forward) @ factor / (2 * stencil)
-    # A concave density falls no further than its slopes allow. If this one does, the stencil has
-    # stepped off a spike, whose height with its surroundings' width would overstate its mass.
+    # The gradients limit how far a concave log density can drop. A larger drop means that the
+    # stencil has stepped off a spike, and the spike's density together with the width of its
+    # surroundings would overstate its mass.
     drops = points.values[-1] - points.values[:-1].reshape(2, -1).mean(axis=0)
     if (drops > 1 + 2 * np.abs(np.diag(hessian)) * stencil**2).any():
         return np.full_like(hessian, np.nan)

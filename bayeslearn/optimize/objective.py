@@ -23,7 +23,7 @@ LIKELIHOOD = Terms(log_prior=False, log_likelihood=True, log_jacobian=False)
 PRIOR = Terms(log_prior=True, log_likelihood=False, log_jacobian=True)
 
 _ROWS = 64
-_WORK_PER_CALL = 4e8  # a fraction of a second, after which Ctrl-C is heard
+_WORK_PER_CALL = 4e8  # a fraction of a second, since Ctrl-C is noticed only between calls
 
 
 class Points(NamedTuple):
@@ -38,7 +38,11 @@ class Points(NamedTuple):
 
 
 class Objective:
-    """`DENSITY` is what samplers draw from. Without the Jacobian, no parametrisation matters."""
+    """The sum of some `terms` of a target's log density, as a function to maximise.
+
+    `DENSITY` is what samplers draw from. `POSTERIOR` and `LIKELIHOOD` leave out the Jacobian, so
+    their maxima do not depend on the parametrisation.
+    """
 
     def __init__(self, target: Target, terms: Terms[bool], workers: Workers) -> None:
         self.target = target
@@ -58,7 +62,7 @@ class Objective:
     def maximize(
         self, starts: np.ndarray, evaluations: int = 300, scales: np.ndarray | float = 1.0
     ) -> Points:
-        """Go uphill from each row of `starts`, with at most so many gradients for each.
+        """L-BFGS from each row of `starts`, with at most so many `evaluations` of the gradient.
 
         `scales` are the units in which the coordinates move. One whose scale is 0 stays put.
         """

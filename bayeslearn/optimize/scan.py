@@ -24,11 +24,15 @@ from bayeslearn.program.structure.nonlinear import predictors
 # The prior's quantiles at which successive rounds hold a width, a phase or an eccentricity.
 _LEVELS = (0.5, 0.05, 0.8, 0.25, 0.005, 0.95, 0.65, 0.12, 0.38, 0.02)
 _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_SWEEPS = 5, 14, 3
+# The budget for one grid, and the range of its number of nodes.
 _WORK_PER_SCAN, _FEWEST_NODES, _MOST_NODES = 1e9, 2**13, 2**17
-_UNRESOLVED = 0.01  # of the prior's mass
+_UNRESOLVED = 0.01  # the share of the prior's mass that a grid may cover too coarsely
+# How many of a grid's best nodes get L-BFGS, and how many get Newton's method: at most, and at most
+# once the rest are minor.
 _SHORTLIST, _MOST_POLISHED, _FEWEST_POLISHED = 96, 32, 3
-_MINOR_GAP = 12.0  # nats below the highest mode
-_NOTABLE = 0.02  # of the mass. Lighter modes than this that keep turning up make it diffuse.
+_MINOR_GAP = 12.0  # a mode is minor if its log density is this far below the highest
+# In a diffuse posterior, the scan may stop once a round adds less than this share of the mass.
+_NOTABLE = 0.02
 _STEPS = 2.0 ** np.arange(-36, 8)
 
 
@@ -43,7 +47,8 @@ def scanned_modes(
     rugged, stepped = [], []
     for axis in axes:
         maxima, steps = probe(objective, axis, position, rng)
-        # The best fit so far may be a broad one, which would smooth a narrow line away.
+        # At the best fit so far a width may be large, which would smooth a narrow line away. So the
+        # slice is also taken with the other coordinates at low and middle quantiles.
         for level in (0.05, 0.5) if len(axes) > 1 and maxima < 3 else ():
             others, own = probe(objective, axis, _held(position, axes, [level] * len(axes)), rng)
             maxima, steps = max(maxima, others - 3), steps or own
@@ -64,7 +69,7 @@ class _Scan:
 
     def run(self) -> list[Mode]:
         origin = self.modes[0].position
-        # An unsettled mode is kept while it is the highest, since the maximum may lie that way.
+        # The highest mode is kept even if it has not converged, since the maximum may lie near it.
         kept = [self.modes[0], *(mode for mode in self.modes[1:] if mode.converged)]
         self.modes = [] if self.stepped else kept
         groups = self._groups(origin)
@@ -73,7 +78,8 @@ class _Scan:
         shifts = self.rng.integers(len(_LEVELS), size=len(self.axes))
         coverage, values, complete = np.zeros(len(groups)), [], False
         for number, order in zip(range(_MOST_ROUNDS), itertools.cycle(orders)):
-            # The first rounds move all coordinates alike, so that each is sure to be held low.
+            # The first rounds hold all coordinates at the same quantile, so that each is sure to be
+            # tried at a small value.
             places = (number + shifts * (number >= _FEWEST_ROUNDS)) % len(_LEVELS)
             start = _held(origin, self.axes, np.take(_LEVELS, places))
             before = list(self.modes)
@@ -100,7 +106,7 @@ class _Scan:
     def _round(
         self, position: np.ndarray, order: Sequence[tuple[int, ...]]
     ) -> tuple[float, dict[tuple[int, ...], float]]:
-        """The height that was reached, and how many times over each group's modes were covered."""
+        """The highest log density reached, and the share of each group's modes that was covered."""
         position = self._profile(position[None], 50, self.axes).positions[0]
         grids, covered, highest = [], {}, -math.inf
         for axis in self.rugged:
@@ -141,7 +147,7 @@ class _Scan:
     def _best_mode(
         self, design: np.ndarray, group: tuple[int, ...], grids: list[ScanGrid]
     ) -> Mode | None:
-        """Profile every node roughly, climb from the best, and give the highest mode of those."""
+        """Profile every node roughly, maximise from the best, and return the highest mode."""
         rough = self._profile(design, 8, self.rugged)
         values, single = rough.values, len(group) == 1
         padded = np.r_[-np.inf, values, -np.inf]
@@ -171,7 +177,7 @@ class _Scan:
         return best
 
     def _search_other_coordinates(self) -> None:
-        """Modes that differ from the highest only in other coordinates, as a sign and phase do."""
+        """Add modes that differ only outside the rugged coordinates, as in a sign or a phase."""
         target, fixed = self.objective.target, [axis.coordinate for axis in self.rugged]
         for mode in [mode for mode in self.modes if mode.value > self.modes[0].value - 7][:6]:
             starts = scatter(target, 24, 1, self.rng)
@@ -182,7 +188,10 @@ class _Scan:
             self._polish_all(ends, np.tile(self._widths(mode.position), (len(ends), 1)))
 
     def _polish_all(self, starts: np.ndarray, scales: np.ndarray) -> tuple[Mode | None, float]:
-        """Record the modes above these starts. Gives the highest, and the best height left over."""
+        """Maximise from these starts, and record the modes that are reached.
+
+        Returns the highest of them, and the highest log density among the starts not followed up.
+        """
         moving = scales.copy()
         moving[:, self.stepped] = 0
         ends = self.objective.maximize(starts, 60, moving)
@@ -212,8 +221,8 @@ class _Scan:
             if mode.converged:
                 return mode
             start = mode.position
-        # Steps and kinks have no useful derivatives. A random search finds the top along them, and
-        # the fall from it gives their widths.
+        # Steps and kinks have no useful derivatives. Along those coordinates a random search finds
+        # the maximum, and the drop in the density about it gives the width.
         rough = np.isin(np.arange(len(start)), [axis.coordinate for axis in self.rugged])
         for _ in range(4):
             moves = self.rng.standard_normal((96, len(start))) * 2 ** self.rng.uniform(
@@ -235,9 +244,10 @@ class _Scan:
         return self.objective.maximize(positions, evaluations if scales.any() else 1, scales)
 
     def _widths(self, position: np.ndarray, outermost: bool = False) -> np.ndarray:
-        """About a standard deviation along each coordinate, from the way to a fall of 2 nats.
+        """About a standard deviation along each coordinate, from where the log density drops by 2.
 
-        The `outermost` width spans the small steps about a mode, on whichever side they go further.
+        The `outermost` width is for a density that moves by small steps. It reaches to where the
+        drop is large on both sides.
         """
         steps = _STEPS[:, None] * np.maximum(np.abs(position), 1)
         moves = (steps[:, :, None] * np.eye(len(position))).reshape(-1, len(position))
@@ -291,7 +301,7 @@ class _Scan:
 
 
 def _covers(mode: Mode, position: np.ndarray, value: float) -> bool:
-    """Whether a point is on the top of this mode, and no higher."""
+    """Whether a point is close to this mode, and its log density is no higher."""
     near = value < mode.value + 0.1 and mode.converged
     return near and mode.distances(position[None])[0] < 1.5
 

@@ -33,7 +33,10 @@ def left_out(modes: Sequence[Mode], negligible: float = NEGLIGIBLE) -> float:
 def search_modes(
     objective: Objective, starts: np.ndarray, known: Sequence[Mode], rng: np.random.Generator
 ) -> list[Mode]:
-    """Climb from `starts`. With several modes, or a rugged density, go on until none is new."""
+    """Maximise from `starts`, and add the modes that are found to the `known` ones.
+
+    If there are several, or the density is rugged, the search goes on until it finds no new one.
+    """
     target = objective.target
     if target.size > MOST_PARAMETERS:
         return []
@@ -41,7 +44,8 @@ def search_modes(
         return list(known)
     if target.concave:
         return find_modes(objective, starts, known)
-    # A prior far from the data makes a mode of its own, in which noise explains everything.
+    # A prior that conflicts with the data makes a second mode, in which the noise explains
+    # everything. The likelihood's maximum is a start near the other one.
     fitted = objective.of(LIKELIHOOD).maximize(starts[:2], evaluations=100)
     starts = np.vstack([starts, fitted.positions, *_in_components(objective, rng)])
     modes = complete_search(
@@ -66,19 +70,21 @@ def wider_search(
     rng: np.random.Generator,
     workers: Workers,
 ) -> list[Mode]:
-    """`search_modes` from more starts than a Markov fit affords. Some are among `positions`."""
+    """`search_modes` with more starts than a Markov fit affords, some from among `positions`."""
     starts = search_starts(target, positions, WIDER_SEARCH, rng)
     return search_modes(Objective(target, DENSITY, workers), starts, known, rng)
 
 
 def search_problems(modes: Sequence[Mode]) -> list[str]:
-    """What was found only once stands for what was not found at all (Good 1953).
+    """A problem if modes that carry mass have probably been missed.
 
-    Chains that move freely between the known modes remove these doubts.
+    The mass of the modes that were found only once estimates that of the modes that were not found
+    at all (Good 1953). The caller may ignore this if its chains move freely between the known
+    modes.
     """
     dominant, shares = dominant_modes(modes)
     if incomplete_problems(modes):
-        return []  # which says it already
+        return []  # the caller reports that instead
     if is_scanned(modes):
         return [DIFFUSE] * (modes[0].search == "diffuse" or len(dominant) > MOST_MODES)
     if len(dominant) == 1 and dominant[0].spike:
@@ -98,7 +104,7 @@ def search_problems(modes: Sequence[Mode]) -> list[str]:
 
 
 def _in_components(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
-    """The top of each component, if the density is a mixture."""
+    """A start at the maximum of each component, if the density is a mixture."""
     return [
         Objective(part, DENSITY, objective.workers).maximize(scatter(part, 1, 1, rng)).positions
         for part in components(objective.target, rng)

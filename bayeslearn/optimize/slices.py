@@ -12,11 +12,13 @@ from bayeslearn.program.structure.nonlinear import locations, nonlinear_sites, p
 
 _MOST_AXES = 12
 _SEGMENT = 32  # nodes that are judged, and refined, together
-_PRIOR_DEPTH = 9.0  # nats below its top at which a prior's range ends
+_PRIOR_DEPTH = 9.0  # a prior's range ends where its log density is this far below its maximum
 # The mean squared difference of neighbours over the variance (von Neumann 1941). It is 2 for
 # unrelated values, and 1 for a wave with six nodes to a cycle.
 _RESOLVED = 1.0
-_FINEST = 3e-8  # prior mass between nodes. A period whose prior reaches zero has no other limit.
+# The least prior mass between nodes. Without it, a period whose prior reaches zero would be refined
+# for ever.
+_FINEST = 3e-8
 
 
 class ScanAxis(NamedTuple):
@@ -49,14 +51,14 @@ class ScanGrid(NamedTuple):
 
 
 def nonlinear_axes(objective: Objective, position: np.ndarray) -> list[ScanAxis]:
-    """The coordinates that the program's structure does not show to be harmless."""
+    """The coordinates in which the program's structure does not rule out many modes."""
     target = objective.target
     graph = FactorGraph(target)
     indices = np.flatnonzero(np.isin(target.site_of_coordinate, nonlinear_sites(graph)))
     if not 0 < len(indices) <= _MOST_AXES:
         return []
     met = list(locations(graph, [x for own in predictors(graph).values() for x in own]))
-    columns = dict(reversed(met))  # the first that each meets, since a later one is the response
+    columns = dict(reversed(met))  # each site's first column, since a later one is the response
     prior = objective.of(PRIOR)
     return [
         _axis(prior, position, int(at), columns.get(target.site_of_coordinate[at]))
@@ -78,10 +80,10 @@ def probe(
 def resolving_grid(
     objective: Objective, axis: ScanAxis, position: np.ndarray, most: int, rng: np.random.Generator
 ) -> ScanGrid:
-    """Halve the spacing wherever neighbours are unrelated, for up to `most` nodes.
+    """Halve the spacing wherever neighbouring values are unrelated, for up to `most` nodes.
 
-    Noise passes through the same model as the signal does, so its ripples are as wide as the mode
-    that is sought. That gives the resolution without the mode having been seen.
+    Noise passes through the same model as the signal does, so the local maxima that it causes are
+    as wide as the mode that is sought. That gives the resolution before the mode has been seen.
     """
     likelihood = objective.of(LIKELIHOOD)
 
@@ -95,10 +97,10 @@ def resolving_grid(
         split = np.flatnonzero(rough & (gaps > _FINEST))
         split = split[np.argsort(-gaps[split])[: max(most - len(levels), 0)]]
         if not len(split):
-            # Steps add small maxima to the sides of the ones that count.
+            # Steps add small local maxima on the sides of the real ones, which the filter removes.
             maxima = _count_maxima(ndimage.maximum_filter1d(values, 4))
             return ScanGrid(axis.quantile(levels), maxima, float(gaps[rough].sum()))
-        # Evenly spaced nodes could fall in step with a wave, and show it as smooth.
+        # Evenly spaced nodes could alias a periodic likelihood, and show it as smooth.
         fresh = levels[split] + gaps[split] * rng.uniform(0.4, 0.6, len(split))
         values = np.insert(values, split + 1, at(fresh))
         levels = np.insert(levels, split + 1, fresh)
@@ -138,7 +140,7 @@ def _axis(prior: Objective, position: np.ndarray, index: int, data: np.ndarray |
 
 
 def _first_levels(axis: ScanAxis, rng: np.random.Generator) -> np.ndarray:
-    """Across the prior, into its tails, and across the data, which a vague prior would skip."""
+    """Prior quantiles for a first grid: even, in the tails, and at the data, for a vague prior."""
     even = (np.arange(_SEGMENT) + rng.uniform(0.2, 0.8, _SEGMENT)) / _SEGMENT
     tails = np.array([0, 3e-4, 1e-3, 3e-3])
     return np.unique(np.r_[even, tails, 1 - tails, axis.landmarks])
@@ -151,7 +153,7 @@ def _rough_gaps(values: np.ndarray) -> np.ndarray:
     # Ranks, so that one very deep trough does not make the rest look level.
     ranks = (values[rows][:, :, None] > values[rows][:, None, :]).sum(axis=2)
     unrelated = np.mean(np.diff(ranks) ** 2, axis=1) > _RESOLVED * ranks.var(axis=1)
-    # A trend or a plateau over part of a segment hides ripples from that ratio.
+    # That ratio misses oscillation beside a trend or a plateau, so turning points count too.
     turns = np.sum(np.diff(ranks)[:, 1:] * np.diff(ranks)[:, :-1] < 0, axis=1)
     unrelated |= (turns > _SEGMENT / 2) | _beside_plateau(ranks, turns)
     rough = np.zeros(len(values) - 1, bool)
@@ -160,7 +162,7 @@ def _rough_gaps(values: np.ndarray) -> np.ndarray:
 
 
 def _beside_plateau(ranks: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """Segments that are mostly one level, and ripple where they are not."""
+    """Which segments are mostly constant, and oscillate where they are not."""
     commonest = (ranks[:, :, None] == ranks[:, None, :]).sum(axis=2).max(axis=1)
     return (commonest > _SEGMENT / 4) & (turns > (_SEGMENT - commonest) / 2)
 
@@ -171,5 +173,5 @@ def _count_maxima(values: np.ndarray) -> int:
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:
-    """To about ten digits, so that rounding errors on a plateau are not taken for ripples."""
+    """To about ten digits, so that rounding errors on a plateau are not taken for maxima."""
     return np.round(np.arcsinh(values / 1e4), 10)

@@ -9,7 +9,7 @@ from bayeslearn.optimize.newton import Mode
 from bayeslearn.optimize.objective import Objective, Points
 from bayeslearn.program.target import Target
 
-WIDER_SEARCH = 4  # the effort that evidence asks for, since it needs every mode
+WIDER_SEARCH = 4  # times as many starts for an evidence, which needs every mode
 
 _DISPERSIONS = np.array([2, 1, 0.5, 0.1, 0])  # in standard deviations, tried in this order
 _UNSTATED_SPREAD = 3.0
@@ -17,14 +17,14 @@ _WIDENINGS = (1, 1, 0.3, 0.03, 3, 3, 10, 10, 100)
 
 
 def affordable_starts(target: Target) -> int:
-    """How many starts cost little beside sampling."""
+    """The number of starts whose optimisation costs little beside the sampling."""
     if target.concave:
-        return 8  # one from each of the clouds that `scatter` uses
+        return 8  # one from each of the normal distributions that `scatter` uses
     return int(np.clip(4e6 // (target.density.work + 2e3 * target.size + 2e4), 16, 64))
 
 
 def dispersed(objective: Objective, count: int, rng: np.random.Generator) -> Points:
-    """`count` scattered points. Where the density is zero, narrower and wider clouds are tried."""
+    """`count` scattered points of finite density. If those are rare, other spreads are tried."""
     target = objective.target
     found: list[Points] = []
     for widening in _WIDENINGS:
@@ -63,9 +63,10 @@ def wider_starts(target: Target, rng: np.random.Generator) -> np.ndarray:
 
 
 def scatter(target: Target, count: int, widening: float, rng: np.random.Generator) -> np.ndarray:
-    """Points about the origin, about the data, and in and beyond the prior's range, in turn.
+    """Normal draws about the origin, about the data's mean, and in and beyond the prior's range.
 
-    The first two suit vague priors. From the origin, data near 1e8 look like a huge variance.
+    The first two suit vague priors. The second is needed because, seen from the origin, data near
+    1e8 are best explained by a huge variance.
     """
     centre, spread = target.prior_range
     centre, unstated = np.nan_to_num(centre), np.isnan(spread)

@@ -23,7 +23,7 @@ class Values(NamedTuple):
 
 
 def trial_draws(latents: Latents) -> list[Latents]:
-    """One draw, and copies with each value of the discrete latents, which can switch terms off."""
+    """One draw, and a copy for each discrete value, since those can switch terms off."""
     first = {name: values[0] for name, values in latents.items()}
     ranges = {n: (x.min(), x.max()) for n, x in latents.items() if x.dtype.kind in "iub"}
     if not ranges:
@@ -57,7 +57,7 @@ def values_of(
 
 
 class Judge(NamedTuple):
-    """Compares runs. The run on the fitted rows says which axes are rows, and what is rounding."""
+    """Compares runs. The run on the fitted rows sets the row axes and the tolerance."""
 
     fitted: Values
     other: Values  # on another number of rows, if the program allows that

@@ -141,7 +141,7 @@ def require_finite(
 
 
 def where(bad: np.ndarray) -> str:
-    """Words for the place of the offending entries of an array, with a leading space."""
+    """Text that locates the offending entries of an array, with a leading space."""
     if bad.ndim == 0:
         return ""
     first = ", ".join(map(str, np.argwhere(bad)[0]))
@@ -172,7 +172,10 @@ def _unrelated(program: Program, given: Mapping[str, Any], first: Any, second: A
 
 
 def _with_codes_restored(program: Program, values: dict[str, Any]) -> dict[str, Any]:
-    """One gap makes floats of a whole column of integers, which a program may need as indices."""
+    """Turn whole-number float columns back into integers, if the program runs only with those.
+
+    One missing value makes floats of a whole column, which the program may use as indices.
+    """
     whole = {
         name: _widened(x.astype(np.int64))
         for name, x in values.items()
@@ -208,7 +211,7 @@ def _converted(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _column(column: Any) -> np.ndarray:
-    """Integers stay integers, to serve as indices, and labels stay labels."""
+    """A column as an array. Integers stay integers, to serve as indices, and labels stay labels."""
     from bayeslearn.tables import cells
     from bayeslearn.tables.frames import holds_labels, is_missing
 
@@ -229,7 +232,7 @@ def _column(column: Any) -> np.ndarray:
 
 
 def _numbers(column: Any) -> np.ndarray:
-    """A program may use them as labels, so two that differ must not become one number."""
+    """A column as numbers. Cells that differ must stay distinct, since they may serve as labels."""
     from bayeslearn.tables.frames import distinct_cells, numbers
 
     values = numbers(column)
@@ -258,13 +261,13 @@ def _as_numpy(name: str, value: Any) -> Any:
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         return _widened(np.asarray(value))
     if isinstance(value, list):
-        with suppress(TypeError, ValueError):  # a ragged list is the program's own business
+        with suppress(TypeError, ValueError):  # a ragged list is passed on as it is
             array = np.array(value)
             return array.astype(float) if array.dtype == object else _widened(array)
     return value
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
-    """Narrow types would round or overflow in the program's arithmetic."""
+    """In 64 bits, since narrower types would round or overflow in the program."""
     wide = {"f": np.float64, "i": np.int64, "u": np.int64}.get(array.dtype.kind)
     return frozen(array, wide, by_column=True)

@@ -48,7 +48,7 @@ def check_operands(sites: Mapping[str, Node], arguments: Mapping[str, Any]) -> N
 
 
 def _require_response(trace: Trace, arguments: Arguments) -> None:
-    """An omitted response would turn into a latent, and the fit would return the prior."""
+    """Refuse an omitted response, which would become a latent, so the fit would be the prior."""
     unobserved = not trace.having("observed", "factor")
     omitted = [name for name in arguments.absent if unobserved or name in trace.layout]
     if omitted and (unobserved or _has_leaf_latent(trace, omitted)):
@@ -59,7 +59,7 @@ def _require_response(trace: Trace, arguments: Arguments) -> None:
 
 
 def _has_leaf_latent(trace: Trace, names: Iterable[str]) -> bool:
-    """Whether no other site depends on one of these latents, as none does on a response."""
+    """Whether one of these latents has no site that depends on it, like an omitted response."""
     for name in names:
         others = [site.total for site in trace.sites.values() if site.total and site.name != name]
         if trace.sites[name].value not in upstream(others):
@@ -102,7 +102,7 @@ def _require_finite_operands(name: str, node: Node) -> None:
 
 
 def _require_no_missing_codes(name: str, indices: Node, arguments: Mapping[str, Any]) -> None:
-    """pandas codes a missing or unknown level as -1, which JAX would read as the last level."""
+    """Refuse the index -1, pandas's code for a missing level, which JAX reads as the last level."""
     while indices.constant and indices.name in _INDEX_PLUMBING:
         indices = indices.inputs[indices.name == "select_n"]
     if indices.constant and indices.size and (least := int(value_of(indices).min())) < 0:
@@ -128,7 +128,8 @@ def _stray_indices(
                 continue
             # JAX has already added the length to a negative index.
             index = int(stray[0] - (length if stray[0] < 0 else 0))
-            # Libraries write out of range on purpose, to drop entries. A user's column does not.
+            # Libraries write out of range on purpose, to drop entries, so only the user's data
+            # count.
             sizes = [arguments[name].size for name in _holders(index, arguments)]
             if not node.name.startswith("scatter") or indices.size in sizes:
                 yield index, length

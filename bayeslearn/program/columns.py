@@ -44,7 +44,7 @@ def joined(first: Any, second: Any) -> Any:
 
 
 def stand_in(fitted: Any, rows: int, descending: bool = False) -> Any:
-    """For an omitted column, so many of its least or of its greatest fitted rows."""
+    """A substitute for an omitted column: copies of its least or of its greatest fitted row."""
 
     def fill(column: Any) -> Any:
         order = np.arange(len(column))

@@ -1,7 +1,7 @@
 """A density that is a mixture, with one component kept at a time.
 
-A narrow component is invisible from where a wide one dominates, so no climb from there finds it.
-Alone, it is found from anywhere.
+Where a wide component dominates, the gradient does not point to a narrow one, so an optimiser
+misses it. With the others removed, it is found from any start.
 """
 
 from collections.abc import Iterator, Mapping
@@ -56,7 +56,7 @@ def _mixtures(terms: list[Node]) -> list[Node]:
 
 
 def _kept(mixture: Node, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Which entries of the call's operands to keep. Each has a turn before any has two."""
+    """Which entries of the call's operands to keep, taking each component in turn."""
     call = mixture.inputs[0]
     if mixture.function == "logaddexp":
         shape, axes = (2, *mixture.shape), (0,)

@@ -7,7 +7,10 @@ from bayeslearn.program.sites import Trace
 
 
 class Dependencies:
-    """Latents are found by their parts of the position, which a `scan` reads for their values."""
+    """The latents that each node or site depends on.
+
+    A latent is traced from its part of the position, since a `scan` reads that and not its value.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self.sites = trace.sites

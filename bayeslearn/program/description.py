@@ -56,14 +56,14 @@ def require_continuous(trace: Trace, needer: str) -> None:
 
 
 def form(site: Site) -> str:
-    """What two sites must share, beyond a name, for their unknown constants to be equal."""
+    """A description of a site that must equal another's for their unknown constants to cancel."""
     assert site.pointwise is not None
     scale = value_of(site.scale).mean() if site.scale and site.scale.constant else 1.0
     return f"{site.support} {site.value.shape or site.pointwise.shape}, scale {scale:g}"
 
 
 def censoring(site: Site) -> np.ndarray | None:
-    """For each observation 0, or a code for how it is censored. None if the site has no such."""
+    """For each observation 0, or a code for how it is censored. None for an uncensored site."""
     flags = [n for name, n in site.parameters.items() if name.endswith("censored") and n.constant]
     if not flags:
         return None
@@ -73,7 +73,7 @@ def censoring(site: Site) -> np.ndarray | None:
 
 
 def weights(site: Site) -> np.ndarray | None:
-    """The factors on a site's log density, if they are data. One stands for many that are equal."""
+    """The multipliers of a site's log density, if they are data. Equal ones are given once."""
     if site.scale is None or not site.scale.constant:
         return None
     values = value_of(site.scale).ravel()

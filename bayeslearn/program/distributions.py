@@ -49,7 +49,7 @@ class StudentT(dist.StudentT):
 
 
 class _NegativeBinomial:
-    """Written about the Poisson limit, which a large concentration approaches."""
+    """Written as a correction to the Poisson, so that it is accurate at a large concentration."""
 
     concentration: Any
     rate: Any
@@ -94,7 +94,7 @@ class DirichletMultinomial(dist.DirichletMultinomial):
 
 
 class OrderedLogistic(dist.OrderedLogistic):
-    """NumPyro subtracts probabilities, which leaves nothing in the upper tail."""
+    """Computed in logs, since NumPyro's difference of probabilities cancels in the upper tail."""
 
     @property
     def logits(self) -> jax.Array:
@@ -108,7 +108,7 @@ class OrderedLogistic(dist.OrderedLogistic):
 
 
 def _log_normal_mass(low: Any, high: Any) -> jax.Array:
-    """Between two standard scores, of which either may be None, worked out in the lower tail."""
+    """The log normal mass between two scores, computed in the lower tail. None is infinite."""
     if low is None or high is None:
         return log_ndtr(-low if high is None else high)
     upper = low + high > 0

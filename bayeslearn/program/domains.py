@@ -18,7 +18,8 @@ from bayeslearn.program.logarithms import MOVING
 from bayeslearn.program.ranges import ANY, POSITIVE, ROUNDING, Range, Ranges
 from bayeslearn.program.sites import Fault, Site
 
-_SMALL_MATRIX = 16  # A larger one comes from a kernel, which only rounding makes indefinite.
+# A larger covariance matrix comes from a kernel, which only rounding makes indefinite.
+_SMALL_MATRIX = 16
 _DOMAINS: dict[str, Range] = {
     **dict.fromkeys(("log", "sqrt", "rsqrt", "pow"), POSITIVE),
     **dict.fromkeys(("asin", "acos", "atanh"), (-1.0, 1.0)),
@@ -62,7 +63,10 @@ class _Domains:
         self._ranges = Ranges({x.value: x.limits for x in latents if x.limits != ANY})
 
     def confine(self, site: Site, parameters: Sequence[Parameter]) -> Site:
-        """Some formulas give a number outside their domain, as Poisson's does at a rate of -1."""
+        """The site, with a density of NaN wherever a parameter is outside its domain.
+
+        Some formulas give a number there, as Poisson's does at a rate of -1.
+        """
         pointwise, total, faults = site.pointwise, site.total, []
         if pointwise is None or total is None or site.role == "factor":
             return site
@@ -70,7 +74,8 @@ class _Domains:
             mask = site.mask or datum(True)
             fault, pointwise, total = apply(_undefined_at, outside, mask, pointwise, total)
             faults.append(Fault(fault, outside))
-        # Overflow gives NaN too, and a `where` may discard one, so neither sign is enough alone.
+        # Both signs are required, since overflow gives NaN too, and a `where` may discard an
+        # invalid value.
         causes = self._causes_of_nan(parameters)
         faults += [Fault(apply(_and_nan, cause, total)[0], cause) for cause in causes]
         faults += [Fault(x, x) for each in parameters for x in self._unnormalised(*each)]
@@ -121,7 +126,10 @@ class _Domains:
         return support == "Simplex" and node.function == "softmax"
 
     def _has_signed_latent(self, node: Node) -> bool:
-        """Matrices that are built from scales, and from latents that are matrices, are valid."""
+        """Whether a matrix depends on a latent that can be negative, and so may be invalid.
+
+        One that is built only from scales and from matrix-valued latents is taken to be valid.
+        """
         latents = (self._latents.get(each) for each in upstream([node], stop=self._latents))
         return any(x and x.event_dim < 2 and self._ranges.of(x.value)[0] < 0 for x in latents)
 

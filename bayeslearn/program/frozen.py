@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_VALUES_PER_COPY = 2**15  # which stay in the cache while they are turned
+_VALUES_PER_COPY = 2**15  # few enough to stay in the cache while they are transposed
 
 
 def frozen(value: Any, dtype: Any = None, by_column: bool = False) -> np.ndarray:
@@ -27,7 +27,7 @@ def frozen(value: Any, dtype: Any = None, by_column: bool = False) -> np.ndarray
 
 
 def _is_frozen(array: Any) -> bool:
-    """A read-only view is not enough, since the array behind it may be written to."""
+    """Whether an array and its base are both read-only, since a view changes with its base."""
     if not isinstance(array, np.ndarray) or array.flags.writeable:
         return False
     return array.flags.owndata or _is_frozen(array.base)

@@ -17,7 +17,7 @@ from bayeslearn.runtime.sharding import side_by_side
 
 type Data = Mapping[str, Any]
 
-_HEAVY = 1e5
+_HEAVY = 1e5  # work in one evaluation, above which a CPU gains nothing from large batches
 _MOST_RETURNED = 2**21  # values from one batch, all of which cross to the host
 
 
@@ -120,7 +120,7 @@ class Function:
         """Evaluate at each row of the inputs."""
         most = min(_MOST_RETURNED // max(self._returned, 1), 1024)
         if self.work > _HEAVY and not in_lockstep(self.device):
-            most = min(most, 32)  # enough to share the data's trip from memory
+            most = min(most, 32)  # enough to spread the cost of reading the data
         run, data = compiled(side_by_side, self.device, self.code), self.data
         threaded = worth_threads(self.device, self.work * len(jax.tree.leaves(inputs)[0]))
         size = batch_size(self.device, self.width, most)

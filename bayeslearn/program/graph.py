@@ -232,7 +232,7 @@ def _apply(equation: Any, operands: tuple[Node, ...]) -> list[Node]:
 
 
 def _require_no_side_effect(equation: Any) -> None:
-    """A graph keeps only the operations whose results are used, and in any order that suits."""
+    """Refuse side effects, since a graph drops unused operations and reorders the others."""
     if any("Debug" not in type(effect).__name__ for effect in equation.effects):
         raise ModelError(
             f"The program has a side effect ({equation.primitive.name}), as a jax.Ref or an "
@@ -242,7 +242,7 @@ def _require_no_side_effect(equation: Any) -> None:
 
 
 def _xlogy(x: jax.Array, y: jax.Array) -> jax.Array:
-    """JAX's own has no gradient at 0 log 0, as at a row with no exposure and no events."""
+    """x log y with a gradient at 0 log 0, as at a row with no exposure. JAX's own has none."""
     return x * jnp.log(jnp.where(x != 0, y, jnp.where(jnp.isnan(y), y, 1)))
 
 

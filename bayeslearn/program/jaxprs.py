@@ -48,14 +48,14 @@ def jaxpr_of(
 
 
 def _in_full_precision(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Jaxpr, Any]:
-    """JAX keeps its conversion of a NumPy array while any cache holds it, whatever the precision.
+    """Trace a function, clearing JAX's caches if they hold 32-bit copies of its constants.
 
-    So a global that the user's own 32-bit run has read comes back rounded, or with a type that
-    clashes with ours, until those caches are cleared.
+    JAX keeps its conversion of a NumPy array while any cache holds it, whatever the precision. So a
+    global that the user's own 32-bit run has read would come back rounded, or with the wrong type.
     """
 
     def traced() -> tuple[Jaxpr, Any]:
-        # JAX caches the trace while the traced function lives, so it gets one that dies here.
+        # JAX caches a trace while the traced function lives, so it is given a temporary wrapper.
         with _edition(_current_edition):
             return jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*examples)
 

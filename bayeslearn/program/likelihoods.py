@@ -80,21 +80,21 @@ def _by_blocks(family: Callable[..., Any], predictor: Node, responses: np.ndarra
     for column, slopes in enumerate(form.slopes):
         design[:, column] = blocks(slopes, 0)
     design.flags.writeable = False  # so that it is not copied
-    # A filler row is certain of its response, and so adds nothing.
+    # A padding row predicts its response with certainty, and so adds nothing to the sum.
     data = blocks(form.offset, -1e3), blocks(responses.ravel(), family is sums.bernoulli)
     inputs = (*map(datum, (design, *data)), *form.sources)
     return Node((), FLOAT, sums.by_blocks, inputs, {"family": family})
 
 
 def _affine(predictor: Node, shape: tuple[int, ...], spare: int) -> Affine | None:
-    """If its design matrix has at most `spare` entries more than the data do."""
+    """A node's affine form, if its matrix has at most `spare` entries more than the data."""
     rows, held = math.prod(shape), sum(node.size for node in upstream([predictor]) if node.constant)
     # A triangular factor is square, so past the first of these it costs more than the rows do.
     return affine_form(predictor, shape, min(4 * math.isqrt(rows), (held + spare) // rows))
 
 
 def _by_covariance(site: Site) -> Node | None:
-    """One long observation whose covariance varies, as under a Gaussian process."""
+    """The term of one long normal observation whose covariance varies, as in a Gaussian process."""
     loc, covariance = site.parameters["loc"], site.parameters.get("covariance_matrix")
     assert site.pointwise is not None
     if covariance is None or covariance.constant or site.value.size < _FEW_DIMENSIONS:
@@ -105,7 +105,7 @@ def _by_covariance(site: Site) -> Node | None:
 
 
 def _compressed_normal(observed: np.ndarray, loc: Node, scale: Node) -> Node | None:
-    """With a linear mean, the triangular factor of [X y] stands in for all the rows."""
+    """A normal term with a linear mean, from the triangular factor of [X y] alone."""
     rows = observed.size
     if (factors := _scale_factors(scale)) is None:
         return None

@@ -187,7 +187,7 @@ def _broadcast_like(values: jax.Array, other: jax.Array) -> jax.Array:
 
 
 def _symmetric(lower_tail: Callable[[jax.Array], jax.Array], stretch: float, z: jax.Array) -> Pair:
-    """The smaller of the two is computed, and the larger follows from it without loss."""
+    """log F and log(1 - F) for a symmetric F. The larger follows from the smaller without loss."""
     z = stretch * z
     small = lower_tail(jnp.where(z < 0, z, -z))
     large = jnp.log1p(-jnp.exp(small))

@@ -1,7 +1,8 @@
 """Run a fitted program on new rows, or say why that would be wrong.
 
-A program does not declare which arguments are responses, predictors or row counts. So nothing here
-is guessed from names: each reading is tried on the program, and kept only if it is borne out.
+A program does not declare which arguments are responses, predictors or row counts, and nothing here
+is guessed from names. Each interpretation is tried on the program, and kept only if the results
+confirm it.
 """
 
 import itertools
@@ -92,7 +93,7 @@ class Predictor:
         return {name: fitted[name] for name, n in lengths.items() if n == count}
 
     def _completed(self, simulate: Simulate, present: Columns, runs: "_Runs") -> Simulation:
-        """With stand-ins for the omitted columns, which must make no difference."""
+        """The columns, with stand-ins for omitted ones, which must not affect the results."""
         columns = runs.filled(present)
         result = simulate(columns)
         for name in runs.fitted:
@@ -150,7 +151,7 @@ class Predictor:
                 )
 
     def _require_rows_alike(self, columns: Columns) -> None:
-        """Refuse programs in which a fitted row has something of its own that a new one lacks."""
+        """Refuse a latent for each fitted row, and rows that are modelled jointly."""
         shapes = [np.shape(x) for x in jax.tree.leaves(dict(columns))]
         counts = {shape[0] for shape in shapes} - {size for s in shapes for size in s[1:]} - {1}
         for site in self.target.trace.having("latent"):
@@ -189,7 +190,7 @@ class _Runs:
         }
 
     def on(self, columns: Columns, noisy: bool = True) -> Simulation:
-        """With integers that equal the fitted row count changed only if the program needs it."""
+        """Run on these rows. An integer equal to the fitted row count changes only if it must."""
         predictor = self.predictor
         target, response = predictor.target, predictor.response
         rows, fitted = length(dict(columns)), target.arguments.values
@@ -272,7 +273,7 @@ class _Runs:
         """What still changes when the statistics of the fitted rows are held.
 
         The fitted rows must come out as they were, and so must copies of some that are offered as
-        new. The new rows must come out the same in another order and in other company.
+        new. The new rows must come out the same in another order, and beside other rows.
         """
         count, old, rows = self.count, np.arange(self.count), np.arange(self.rows)
         copies = np.r_[count - 1, np.random.default_rng(0).integers(count, size=_COPIES - 1)]

@@ -112,7 +112,7 @@ class Pointwise:
                 )
 
     def require_separate_rows(self, name: str) -> None:
-        """Refuse a site whose rows tell of each other, so that their marginal mean misleads."""
+        """Refuse a site whose rows depend on each other, so that their marginal mean misleads."""
         site = self._sites[name]
         if not site.event_dim or site.discrete or measures(self.target).get(name):
             return
@@ -144,7 +144,7 @@ class Pointwise:
 
     @cached_property
     def _with_data(self) -> list[Site]:
-        """A scan hides that the values which it carries are data, but the draws show it."""
+        """The sites that observe data. In a scan, only the draws show that a value is fixed."""
         return [
             site
             for site in self.target.trace.having("observed")
@@ -165,7 +165,7 @@ class Pointwise:
         return set(direct_latents(self.target.trace, [_pointwise(site)]))
 
     def _goes_with(self, term: Site, site: Site) -> bool:
-        """Whether a term changes with a site's rows, or could do so unseen."""
+        """Whether a term changes with a site's rows, or whether that cannot be ruled out."""
         grown = self._grown(site, self._variations)
         if any(self._changes(term, other) for other in grown):
             return True
@@ -246,7 +246,7 @@ def _other_arguments(values: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
     numbers = {n: x for n, x in values.items() if isinstance(x, int | float | np.number)}
     lengths = {name: length(value) for name, value in values.items()}
     for count in set(lengths.values()) - {0}:
-        # Each row comes again, and some a third time, so that rows which differ do not even out.
+        # Every row is repeated and some twice, so that changes in different rows do not cancel.
         rows = np.r_[:count, :count, : (count + 1) // 2]
         more = {n: picked_rows(x, rows) for n, x in values.items() if lengths[n] == count}
         counters = {n: type(x)(len(rows)) for n, x in numbers.items() if x == count}

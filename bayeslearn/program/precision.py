@@ -43,7 +43,7 @@ def shares_at_limits(target: Target, positions: np.ndarray) -> dict[tuple[str, s
 
 
 def _nudged(site: Site, latents: Container[Node]) -> Node | None:
-    """The site's term with its roundings made larger, if it takes the log of a probability."""
+    """The site's term with its rounding errors magnified, if it takes the log of a probability."""
     assert site.total
 
     own = [x for x in upstream([site.total], stop=latents) if not (x.constant or x in latents)]
@@ -62,7 +62,7 @@ def _nudged(site: Site, latents: Container[Node]) -> Node | None:
 
 
 def _probabilities(nodes: list[Node], latents: Container[Node]) -> set[Node]:
-    """Those that can round to 0 or to 1. A latent's own rounding is judged by its position."""
+    """The probabilities that can round to 0 or 1, other than a latent's own value."""
     found: set[Node] = set()
     exponentials: set[Node] = set()  # which underflow soon enough to matter only in a mixture
     for node in nodes:
@@ -84,7 +84,7 @@ def _probabilities(nodes: list[Node], latents: Container[Node]) -> set[Node]:
 
 
 def _is_shifted_by_maximum(node: Node) -> bool:
-    """As in a softmax, whose largest term is 1."""
+    """Whether the maximum was subtracted before an `exp`, as in a softmax."""
     shift = node.inputs[1] if node.name == "sub" else node
     while shift.name in (*MOVING, "stop_gradient", "max") and not shift.constant:
         shift = next(operand for operand in shift.inputs if not operand.constant)

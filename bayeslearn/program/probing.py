@@ -40,7 +40,10 @@ def constant_log_density(program: Program, arguments: Mapping[str, Any]) -> floa
 
 
 def _is_impossible(site: Site) -> bool:
-    """NumPyro clips a probability of 0 or 1, which gives an impossible count a made-up mass."""
+    """Whether the data have probability zero at these values.
+
+    The density does not show it, since NumPyro clips a probability of 0 or 1.
+    """
     if not (site.total and site.total.constant):
         return False
     if not value_of(site.total) > -np.inf:

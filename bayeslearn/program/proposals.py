@@ -21,7 +21,8 @@ from bayeslearn.program.tracing import constrainer, unflatten
 type Distributions = Mapping[str, Any]  # by site name, over the sites' own values
 
 _WORDS = np.zeros(2, np.uint32)
-_TOO_MANY_FOR_CHANCE = 100  # equal draws, which an extreme prior can round onto its bound
+# Equal draws. A few can occur where an extreme prior rounds onto its bound.
+_TOO_MANY_FOR_CHANCE = 100
 
 
 class SiteProposal:
@@ -126,7 +127,7 @@ def _fitted_to(target: Target, name: str, given: Any, what: str) -> Any:
         a not in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
     ):
         raise ModelError(f"The {what} for {name!r} has shape {own}, not {shape}.")
-    # A simplex has no volume among all vectors, so a density on one is none on the other.
+    # A simplex has measure zero among all vectors, so densities on the two are not comparable.
     if target.trace.layout[name] != shape and str(given.support).partition("(")[0] != site.support:
         raise ModelError(f"The {what} for {name!r} must have that site's own support.")
     return given.expand(shape[: len(shape) - given.event_dim])

@@ -108,7 +108,7 @@ class Ranges:
         return self._loops[scan]
 
     def _fixed_point(self, scan: Node, depth: int) -> tuple["Ranges", list[Node]]:
-        """An input that is carried keeps only its sign, and only if every step keeps that too."""
+        """The ranges of a scan's inputs. A carried one keeps a sign that every step keeps."""
         body = scan.params["jaxpr"]
         inputs = [Node(aval.shape, aval.dtype) for aval in body.in_avals]
         results, given = inline(body, inputs), [self.of(x, depth) for x in scan.inputs]

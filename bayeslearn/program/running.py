@@ -70,7 +70,7 @@ def run(
 
 
 def _with_own_copies_if_written(call: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    """A program that changes its data in place must find them unchanged on its next run."""
+    """Call a program, on copies of the data if it writes to them, so that runs agree."""
     try:
         return call(**arguments)
     except ValueError as error:

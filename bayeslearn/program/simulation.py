@@ -136,7 +136,7 @@ def draw_site(site: Message, words: jax.Array) -> jax.Array:
 
 
 def rows_alone(whole: Simulation) -> Callable[[Node, int, np.ndarray], Node]:
-    """`take_rows` for the observation, which where it can draws noise for those rows only."""
+    """`take_rows` for the observation, drawing noise for only those rows where that is possible."""
     words, (leaves, structure) = whole.inputs[0], jax.tree.flatten(whole.law)
 
     def cut(observation: Node, axis: int, rows: np.ndarray) -> Node:

@@ -13,7 +13,7 @@ type Layout = dict[str, tuple[int, ...]]  # the unconstrained shape of each late
 
 
 class Fault(NamedTuple):
-    """Whether a site's density is `undefined`, because of the latents behind `cause`."""
+    """Whether a site's density is `undefined`, because of the latents that `cause` depends on."""
 
     undefined: Node
     cause: Node

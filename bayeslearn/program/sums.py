@@ -13,12 +13,12 @@ _BLOCK = 16
 
 
 def poisson(log_rate: jax.Array, counts: jax.Array) -> jax.Array:
-    """Without the factorials."""
+    """The summed Poisson log likelihood, without the constant log factorials."""
     return jnp.sum(counts * log_rate - jnp.exp(log_rate))
 
 
 def plain_bernoulli(logits: jax.Array, signs: jax.Array) -> jax.Array:
-    """For few rows, for a GPU, whose logarithms cost little, and for rows on several devices."""
+    """The summed Bernoulli log likelihood, for few rows, a GPU, or rows on several devices."""
     return -jnp.sum(_softplus(signs * logits))
 
 

@@ -50,7 +50,7 @@ class Target:
     concave: bool = False
 
     def with_density(self, density: Function) -> "Target":
-        """Another density over the same positions, of which nothing is known."""
+        """Another density over the same positions, which is not assumed to be concave."""
         return replace(self, density=density, concave=False)
 
     @property
@@ -164,7 +164,7 @@ class Target:
         ]
 
     def require_unchanged(self) -> None:
-        """Anything that runs the program again needs it to mean what it meant when fitted."""
+        """Refuse to run the program again if it no longer gives the density that was fitted."""
 
         def terms(traced: Trace) -> Function:
             own = {name: (x.total, x.log_jacobian) for name, x in traced.sites.items() if x.total}

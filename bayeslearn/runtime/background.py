@@ -36,9 +36,9 @@ def in_background[R](call: Callable[..., R], *arguments: Any) -> Future[R]:
 
 @atexit.register
 def _at_exit() -> None:
-    """Python crashes if it takes itself apart under a running compiler, so an exit waits for that.
+    """Wait at exit for any compilation, since Python crashes if it shuts down during one.
 
-    A script that Ctrl-C has ended does not. It dies by the signal, as it would have in any case.
+    A script that Ctrl-C has ended does not wait. It dies by the signal, as it would have anyway.
     """
     running = [thread for thread in threading.enumerate() if thread.name == _NAME]
     interrupted = isinstance(getattr(sys, "last_exc", None), KeyboardInterrupt)

@@ -12,7 +12,10 @@ from bayeslearn.runtime.forks import hold_across_forks
 
 
 def _controller() -> Any:
-    """Importing threadpoolctl switches off a check in Intel's OpenMP, as only the user should."""
+    """The thread pools' controller.
+
+    Importing threadpoolctl switches off a check in Intel's OpenMP, which only the user should do.
+    """
     was_set = "KMP_DUPLICATE_LIB_OK" in os.environ
     from threadpoolctl import ThreadpoolController
 

@@ -47,7 +47,7 @@ def is_accelerator(device: Device) -> bool:
 
 
 def in_lockstep(device: Device) -> bool:
-    """Whether chains and climbs go as one batch from one thread, rather than a thread each."""
+    """Whether chains and optimisations run as one batch from one thread, not a thread each."""
     return isinstance(device, Team) or is_accelerator(device)
 
 

@@ -52,13 +52,13 @@ def _folder() -> Path | None:
 
 
 def _require_own(status: os.stat_result) -> None:
-    """Whoever can write an entry can run code in this process."""
+    """Refuse what another user owns, since loading an entry runs its code."""
     if hasattr(os, "getuid") and status.st_uid != os.getuid():
         raise PermissionError
 
 
 def _key(text: str, device: Any, options: Any) -> bytes:
-    """Of all that decides what the compiler makes. The topology has the processor's features."""
+    """A hash of all that affects the compiled code, including the processor's features."""
     compiler = jax.__version__, jaxlib.__version__, device.client.platform_version
     hardware = device.id, xla_client.get_topology_for_devices([device]).fingerprint()
     settings = options, os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
@@ -79,7 +79,7 @@ def _read(path: Path, key: bytes, lowered: jax.stages.Lowered, device: Any) -> A
 
 
 def _write(path: Path, entry: bytes) -> None:
-    """Another process sees the whole entry or none of it."""
+    """Write atomically, so that another process sees the whole entry or none of it."""
     handle, draft = tempfile.mkstemp(dir=path.parent)
     try:
         with open(handle, "wb") as file:

@@ -1,9 +1,9 @@
 """Independent tasks on any `concurrent.futures` executor, or in turn without one.
 
-An executor says neither how many workers it has nor which one gets a task. So an item is first
-sent bare. A worker that lacks the task says so and is then sent it, with the data that it holds,
-and one more item is kept in flight from there on. So the data travel about once for each worker,
-every worker is found and kept busy, and little is pending.
+An executor says neither how many workers it has nor which one gets an item. So an item is first
+sent without the task and its data. A worker that lacks the task replies so and is sent it. That
+reveals a new worker, so one more item is kept in flight from then on. The data thus travel about
+once for each worker, every worker is kept busy, and little is pending.
 """
 
 import itertools
@@ -113,7 +113,7 @@ def _gathered(task: Callable[[Any], Any], items: Iterable[Any], executor: Execut
 
 
 def _asked(call: Callable[..., Any], *arguments: Any) -> Any:
-    """A task's own errors are part of its outcome, so any other is the executor's."""
+    """Call the executor. A task's errors are in its outcome, so any here is the executor's."""
     try:
         return call(*arguments)
     except Exception as error:

@@ -22,7 +22,7 @@ def require_jax() -> None:
 
 
 def _jax_has_started() -> bool:
-    # Every public way to ask would start it.
+    # Every public way to ask whether JAX has started would start it.
     return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
@@ -36,12 +36,13 @@ def _after_fork() -> None:
     _inherited = _jax_has_started()
 
 
-# The fork may have come before this package was imported. JAX's missing threads then give it away.
+# The fork may have come before this package was imported. It then shows in JAX's threads being
+# absent.
 _inherited = _jax_has_started() and _only_python_threads()
 
 
 def hold_across_forks(lock: Any) -> Any:
-    """Otherwise a child could inherit the lock from a thread that it lacks, and wait for ever."""
+    """Take a lock around every fork, so that no child inherits it from a thread that it lacks."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release

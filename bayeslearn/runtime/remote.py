@@ -25,7 +25,7 @@ _worker = threading.local()
 
 
 def _process() -> tuple[uuid.UUID, int]:
-    """A fork shares the first, and another machine may share the second."""
+    """Identifies this process, both among forks and among machines."""
     return _INTERPRETER, os.getpid()
 
 
@@ -71,7 +71,7 @@ def attempt(job: str, item: bytes, parcel: Parcel | None) -> bytes | None:
 
 
 def _kept(job: str, parcel: Parcel | None) -> Parcel | None:
-    """A thread keeps its latest parcel alone."""
+    """The parcel that this thread holds. It keeps only the latest."""
     if parcel:
         _worker.job, _worker.parcel = job, parcel
     return _worker.parcel if getattr(_worker, "job", None) == job else None
@@ -130,7 +130,10 @@ def _relayed(*request: Any) -> Any:
 
 
 def _new_interpreter() -> Connection:
-    """It ends with the line. Unlike a spawned process, it does not run the user's script again."""
+    """Start a Python process, which ends when its connection closes.
+
+    Unlike a process that `multiprocessing` spawns, it does not run the user's script again.
+    """
     ours, theirs = multiprocessing.Pipe()
     with theirs:
         command = [sys.executable, "-Pc", f"from {__name__} import serve; serve({theirs.fileno()})"]

@@ -1,4 +1,4 @@
-"""Warm-up for many chains in step (Hoffman, Radul and Sountsov 2021).
+"""ChEES warm-up, for many chains that take the same steps (Hoffman, Radul and Sountsov 2021).
 
 Dozens of chains measure a metric, a step and a trajectory length in a few transitions, so the
 windows are short. Warm-up ends when nested R-hat finds that the chains have forgotten their starts.
@@ -19,8 +19,8 @@ from bayeslearn.samplers.windows import Warmup
 _WINDOWS = (6, 8, 10, 14, 20, 28, 40, 55, 80, 110, 150, 200)  # for 64 chains; their sum is the cap
 _USUAL_CHAINS = 64
 _FIRST_LENGTH = 1.7  # what the criterion gives for a standard normal
-_WIDEST_AXES = 3  # directions in which the length is judged
-_MOST_ROWS = 512  # from which those are found
+_WIDEST_AXES = 3  # principal axes along which the trajectory length is judged
+_MOST_ROWS = 512  # draws from which those axes are found
 _WANTED_CORRELATION = 0.5  # between one kept draw and the next
 _MOST_THIN = 8
 
@@ -28,7 +28,7 @@ _MOST_THIN = 8
 def warm_up(
     runner: Runner, state: HamiltonianState, metric: Metric, options: ChEES, superchains: int
 ) -> Warmup:
-    """Tune on all chains together. Those of each of the `superchains` have one start."""
+    """Tune on all chains together. The chains within each of the `superchains` share a start."""
     target = options.target_accept or windows.TARGETS[0]
     warm, length = Warmup(state, Tuning(metric, target, 0.0)), _FIRST_LENGTH
     stretch = max(_USUAL_CHAINS // len(state.position), 1)
@@ -51,7 +51,7 @@ def warm_up(
 
 
 def _with_length(warm: Warmup, length: float, most: float) -> Warmup:
-    """With as many steps as make trajectories of this mean length."""
+    """With the number of steps that gives trajectories of this mean length."""
     depth = np.log2(length / np.exp(np.median(warm.state.log_step)))
     return warm._replace(tuning=warm.tuning._replace(depth=float(min(max(depth, 0.0), most))))
 
@@ -72,7 +72,7 @@ def _window(
         converged = bool(kept.all()) and records.lp.shape[1] >= windows.FEWEST_TO_JUDGE
     watched = np.dstack([records.positions, records.lp])
     converged = converged and convergence(watched, superchains).r_hat.max() < R_HAT_TO_END_WARMUP
-    # A superchain's chains span more of a slow direction together than each does alone.
+    # Together, a superchain's subchains cover more of a slowly mixing direction than each alone.
     together = records.by_superchain(superchains) if kept.all() else records.take(kept)
     growth = _growth(records.take(kept), _whitened(together, warm.tuning.metric))
     warm = windows.refined(warm._replace(state=state), together, restarts=int(np.sum(~kept)))
@@ -91,10 +91,11 @@ def _whitened(records: Records, metric: Metric) -> np.ndarray:
 
 
 def _growth(records: Records, whitened: np.ndarray) -> float:
-    """A step towards the length that best changes both a coordinate and its square, for its cost.
+    """The factor by which to lengthen trajectories, by a gradient step on the ChEES criterion.
 
-    The coordinates are the widest ones, which a sum over all would drown (Sountsov and Hoffman
-    2021). The jitter shows how the change answers to the length, and the cost counts by its root.
+    The criterion is the expected squared change in a coordinate and in its square, over the root of
+    the cost. Only the widest principal axes count, since a sum over all would be dominated by the
+    easy ones (Sountsov and Hoffman 2021). Its slope is estimated from the jittered lengths.
     """
     depths = records.tree_depth[:, 1:]
     if (

@@ -1,4 +1,4 @@
-"""Gibbs sweeps from start to kept draws, and onward from there."""
+"""Run the Gibbs sampler: warm-up, kept draws, and further draws whenever more are needed."""
 
 import math
 from dataclasses import dataclass, replace

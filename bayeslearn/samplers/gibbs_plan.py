@@ -86,9 +86,10 @@ def _then_draw(step: Step, block: GaussianBlock) -> Step:
 def _block_to_collapse(
     graph: FactorGraph, name: str, blocks: list[GaussianBlock]
 ) -> GaussianBlock | None:
-    """A group's scale, or a polynomial's degree, barely moves while its coefficients stay put.
+    """The Gaussian block, if any, to integrate out while this site is updated.
 
-    The scale of the noise is held by the data instead, and needs no such help.
+    A group's scale or a polynomial's degree barely moves given its coefficients. The noise's scale
+    is determined by the data instead, and mixes well without collapsing.
     """
     site, entered = graph.latents[name], graph.entered_by(name)
     evaluations = site.value.size * len(levels(site) or range(_SLICE_EVALUATIONS))

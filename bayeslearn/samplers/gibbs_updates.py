@@ -65,10 +65,10 @@ class Enumerate:
 
 @pytree
 class Slice:
-    """Neal's (2003) shrinkage from an interval whose width warm-up learns.
+    """Slice sampling by shrinkage (Neal 2003), from an interval whose width warm-up learns.
 
-    With one unit, `density` has a term for each element, and all move at once. A `whole` number is
-    the floor of a real one.
+    With one unit, `density` has a term for each element, and all move at once. An integer site,
+    marked `whole`, is sampled as the floor of a real variable.
     """
 
     density: Any

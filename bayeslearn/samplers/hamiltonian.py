@@ -1,4 +1,4 @@
-"""NUTS or ChEES from start to kept draws, and onward from there whenever more are needed.
+"""Run NUTS or ChEES: warm-up, kept draws, and further draws whenever more are needed.
 
 Under ChEES each of the user's chains is a superchain (Margossian et al. 2024): several subchains
 with one start, whose draws are joined end to end. Under NUTS a superchain holds one chain.
@@ -29,10 +29,13 @@ from bayeslearn.samplers.trajectories import (
 from bayeslearn.samplers.windows import TARGETS
 
 _RETRY_SHRINK = 0.5
+# Above this share of divergences at the highest target acceptance rate, halving the step does not
+# remove them, so the run is not repeated.
 _PERSISTENT_DIVERGENCES = (
     0.005  # a share of divergences that outlasts the halving of a careful step
 )
 _PILOT_DEPTH = 4
+# On a CPU: enough for a matrix product, and few enough to give each core some.
 _CHAINS_PER_LANE = (
     16  # on a CPU: enough for a matrix product, and few enough to leave each core a lane
 )
@@ -134,7 +137,7 @@ def sample(
         )
         progress.begin("sampling again", transitions)
         state = state._replace(log_step=state.log_step + np.log(_RETRY_SHRINK))
-        if isinstance(options, ChEES):  # which has no U-turn to tell it to take more of them
+        if isinstance(options, ChEES):  # it has no U-turn test, so it must be given more steps
             tuning = tuning._replace(depth=min(tuning.depth + 1, options.most_depth))
         state, records = _draw(runner, state, tuning, each, warm.thin)
     return HamiltonianRun(
@@ -157,7 +160,7 @@ def precompile(
 def _draw(
     runner: Runner, state: HamiltonianState, tuning: Tuning, draws: int, thin: int
 ) -> tuple[HamiltonianState, Records]:
-    """Kept draws, in stretches, so that the transitions between them need little memory."""
+    """Kept draws, a block at a time, so that the transitions thinned out need little memory."""
     length = max(BUFFERED_VALUES // (thin * state.position.size), 1)
     parts = []
     for some in block_slices(draws, length):

@@ -12,10 +12,10 @@ from bayeslearn.samplers.student import Proposal, StudentProposal
 from bayeslearn.samplers.weights import Population, effective_size, tempering_exponent
 
 _MOST_ROUNDS = 8
-_GOOD_ENOUGH = 0.65  # effective share of the draws
-_CLOSE = 0.3
-_MOST_WIDENING = 10
-_MOST_PER_DRAW = 10
+_GOOD_ENOUGH = 0.65  # the effective share of the draws at which adaptation stops
+_CLOSE = 0.3  # the effective share above which a proposal counts as efficient
+_MOST_WIDENING = 10  # of a component along each axis, before it is taken to have left its mode
+_MOST_PER_DRAW = 10  # proposals for each draw that is asked for
 _WORK_PER_STEP = 2e8  # of the progress bar
 _FEWEST_PER_STEP = 1024
 
@@ -78,12 +78,17 @@ def tune(target: Target, proposal: Proposal, rng: np.random.Generator) -> Import
         proposal = proposal.refitted(pilot.positions[:, 0], special.softmax(power * log_weights))
         if isinstance(first, StudentProposal) and _lost_a_mode(first, proposal):
             break
-    # A narrow proposal can look efficient until it meets the tail, so a later one wins near-ties.
+    # A narrow proposal can look efficient until a draw lands in its tail. Later ones are wider, so
+    # the last is taken whose efficiency is at least half the best.
     best = max(sampler.efficiency for sampler in tried)
     return next(sampler for sampler in reversed(tried) if sampler.efficiency >= best / 2)
 
 
 def _lost_a_mode(first: StudentProposal, now: StudentProposal) -> bool:
-    """A narrow mode's component can swell over a neighbour's tail, and then look efficient."""
+    """Whether a component has grown so much that it no longer describes its own mode.
+
+    A narrow mode's component can spread over a neighbour's tail, and the mixture then looks
+    efficient although it misses that mode.
+    """
     growth = np.linalg.slogdet(now.factors)[1] - np.linalg.slogdet(first.factors)[1]
     return len(growth) > 1 and growth.max() > first.centres.shape[1] * np.log(_MOST_WIDENING)

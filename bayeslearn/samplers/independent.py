@@ -51,7 +51,7 @@ class Integral:
         return points[kept], weights[kept], rim[kept]
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Positions, and the log of what each says that its point's density is."""
+        """Positions, and rows of each one's point and the marginal log density that it implies."""
         chosen = rng.choice(len(self.cases), count, p=self.shares)
         points = self.cases[chosen]
         if self.grids:
@@ -80,8 +80,8 @@ def solve(problem: Integrable, count: int, rng: np.random.Generator) -> tuple[In
     log_density = batched(Collapsed.log_density, problem)
     integral = _integral(problem, log_density)
     positions, checks = integral.draw(count, rng)
-    # The density is the same whether it is worked out from a conditional's centre or from a draw,
-    # but only if the program's own terms have the conditional that the graph promised.
+    # The marginal density is the same whether it is computed at a conditional's centre or at a
+    # draw, but only if the conditional read from the graph is truly the program's.
     gaps = np.abs(log_density(checks[:16, :-1]) - checks[:16, -1])
     if np.mean(gaps < 1e-5 + 1e-11 * abs(integral.log_evidence)) < 0.2:  # some draws may underflow
         names = [name for name in problem.graph.latents if name not in problem.collapsed.rest]
@@ -115,7 +115,7 @@ def _integral(problem: Integrable, log_density: RowMap) -> Integral:
 
 
 def _landmarks(problem: Integrable) -> list[np.ndarray]:
-    """Where a scalar may be, beyond the scan's reach: in its prior's range, or as the data say."""
+    """Values that the scan must include for each scalar, from its prior's range and the data."""
     target = problem.graph.target
     chosen = np.isin(target.site_of_coordinate, problem.scalars)
     centres, spreads = (each[chosen] for each in target.prior_range)

@@ -99,14 +99,15 @@ def fisher_scales(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """The best scale for each column of centred draws and gradients."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         scales = (np.sum(draws**2, axis=0) / np.sum(gradients**2, axis=0)) ** 0.25
-    # A gradient that never varies, as on a flat or a straight slope, says only "wider".
+    # A constant gradient, as where the log density is linear, shows only that the scale is too
+    # small.
     return np.clip(np.nan_to_num(scales, nan=1.0, posinf=3.0), 1e-3, 1e3)
 
 
 def _principal_axes(
     draws: np.ndarray, gradients: np.ndarray, rank: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `rank` orthonormal columns that are furthest from white, and the scale of each.
+    """The `rank` orthonormal directions whose scales are furthest from 1, and those scales.
 
     Half the draws choose the axes and the other half measure them. An axis that only fitted noise
     then gets a scale near 1, where reusing the draws would stretch it.

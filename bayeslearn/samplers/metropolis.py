@@ -1,4 +1,4 @@
-"""Metropolis-Hastings from start to kept draws, and onward from there."""
+"""Run Metropolis-Hastings: warm-up, kept draws, and further draws whenever more are needed."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ def sample(
 
 
 def _reshaped(factor: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Move a covariance's square root towards that of the draws, as far as they warrant."""
+    """Shrink a covariance's square root towards that of the draws, the more so for more draws."""
     size = len(factor)
     centred = (positions - positions.mean(axis=1, keepdims=True)).reshape(-1, size)
     whitened = np.linalg.solve(factor, centred.T).T

@@ -13,11 +13,12 @@ _WINDOWS = (10, 20, 30, 45, 65, 95, 135, 200, 300, 500)  # their sum is the cap
 _STEP_WINDOW = 40
 
 # Levels of `Warmup.nonnormality`.
-_NORMAL = 1.1
-_CORRELATED = 1.25  # a draw is worth about half an independent one
+_NORMAL = 1.1  # below this the posterior is taken to be normal, and trajectories are capped
+_CORRELATED = 1.25  # above this a draw is worth about half an independent one
 
-_CHEAP = 3e5  # work in a transition: tens of microseconds
-_DECORRELATING_LENGTH = 2.0
+# Thinning by 2 is worth its cost below this work in a transition, which is tens of microseconds.
+_CHEAP = 3e5
+_DECORRELATING_LENGTH = 2.0  # the trajectory length that decorrelates a standard normal
 
 
 def warm_up(runner: Runner, state: HamiltonianState, metric: Metric, options: NUTS) -> Warmup:
@@ -47,9 +48,9 @@ def _learn_metric(runner: Runner, warm: Warmup, warmup: int | None, final: int) 
 
 
 def _learn_step(runner: Runner, warm: Warmup, length: int) -> Warmup:
-    """One step size for all chains, and what follows from it."""
+    """Tune one step size for all chains, and from it the tree depth and the thinning."""
     tuning = warm.tuning
-    # The acceptance rate answers to the step more weakly as it nears 1.
+    # Near 1 the acceptance rate is less sensitive to the step, so the learning rate is raised.
     gains = np.sqrt(0.2 / (1 - tuning.target_accept)) * 2 / (np.arange(length) + 5)
     state, records = windows.run(runner, warm.state, tuning, gains)
     log_step = np.median(np.log(records.step_size[:, length // 2 :]).mean(axis=1))

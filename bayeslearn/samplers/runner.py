@@ -26,8 +26,9 @@ from bayeslearn.runtime.threads import CORES, Workers
 
 _BLOCK_SECONDS = 0.1
 _VALUES_PER_BUFFER = 2**16
-_UNTIMED_WORK = 2e9  # of a block, where processes must agree on its end
-_LONG_ARRAYS = 1e6
+# The work in a block where several processes must agree on its end, and so cannot use a clock.
+_UNTIMED_WORK = 2e9
+_LONG_ARRAYS = 1e6  # the work in one density from which XLA's own threads are of use
 _WORTH_A_THREAD = 2e5  # work over a run of transitions
 
 

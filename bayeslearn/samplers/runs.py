@@ -1,4 +1,4 @@
-"""The kept draws of a sampler that needs no gradient, and its way onward from them."""
+"""The kept draws of a sampler that needs no gradient, and the state from which to draw more."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple

@@ -19,18 +19,18 @@ from bayeslearn.samplers.weights import Population, resample, tempering_exponent
 
 AFFORDABLE_SIZE = 30  # parameters, up to which `auto` falls back on SMC
 
-_RUNS = 32
+_RUNS = 32  # independent runs at least, whose spread gives the error of the evidence
 _KEPT = 0.6  # the effective share of the particles that survives a stage
 _MOST_STAGES = 500
 _MOST_SWEEPS = 40
 _WALK_ACCEPTANCE = 0.3
-_SPECK = 5.0
+_SPECK = 5.0  # a mode is narrow if the particles are this many times wider along some axis
 _MOST_REFITTED = 12
 
 
 class _Stage(NamedTuple):
     power: float
-    shape: StudentProposal  # first that of all the particles at this power, then any separate modes
+    shape: StudentProposal  # component 0 fits all particles, and the others any separate modes
     stride: float
     sweeps: int = 0
 
@@ -75,7 +75,8 @@ class TemperedSampler:
             gains = (stage.power - power) * particles.log_likelihood.reshape(shape)
             total = np.logaddexp.reduce(gains, axis=1, keepdims=True)
             log_evidence, power = log_evidence + total - np.log(self.particles), stage.power
-            # A run that has died out keeps its weight of zero, whichever particles it carries on.
+            # A run whose weights are all zero keeps an evidence of zero, whichever particles it
+            # holds.
             weights = special.softmax(np.where(np.isfinite(total), gains, 0.0), axis=1)
             rows = (
                 resample(weights, self.particles, rng) + self.particles * np.arange(groups)[:, None]
@@ -135,10 +136,14 @@ def plan(
 def _shape(
     centre: np.ndarray, factor: np.ndarray, modes: StudentProposal | None, power: float
 ) -> StudentProposal:
-    """Particles seldom find a narrow mode by themselves, so half of the jumps aim at the modes."""
+    """The proposal of a stage, which also aims at the known modes.
+
+    Particles seldom find a narrow mode by themselves, so half of the jumps go to one.
+    """
     if modes is None or (len(modes.shares) == 1 and not _is_narrow(modes, factor, power)):
         return StudentProposal(np.ones(1), centre[None], factor[None], cauchy=0)
-    # Half of those go by mass, or one heavy mode among dozens would seldom be aimed at.
+    # Half of those jumps choose a mode by its mass and half uniformly. With uniform choice alone,
+    # one dominant mode among dozens would seldom be proposed.
     shares = np.append(0.5, (modes.shares + 1 / len(modes.shares)) / 4)
     factors = np.concatenate([factor[None], modes.factors / np.sqrt(power)])
     return StudentProposal(shares, np.vstack([centre, modes.centres]), factors, cauchy=0)
@@ -147,7 +152,7 @@ def _shape(
 def _with_refits(
     shape: StudentProposal, positions: np.ndarray, weights: np.ndarray
 ) -> StudentProposal:
-    """Add copies of a few modes that are fitted to the particles, as a mode may be curved."""
+    """Add copies of the components, refitted to the particles, since a mode may not be normal."""
     if not 1 < len(shape.shares) <= _MOST_REFITTED:
         return shape
     fitted = shape
@@ -162,7 +167,7 @@ def _with_refits(
 
 
 def _is_narrow(mode: StudentProposal, factor: np.ndarray, power: float) -> bool:
-    """Whether a mode, even widened by the tempering, is a speck in the cloud of particles."""
+    """Whether a mode, even widened by the tempering, is far narrower than the particles' spread."""
     widths = np.linalg.norm(mode.factors[0], axis=1) / np.sqrt(power)
     return bool((np.linalg.norm(factor, axis=1) > _SPECK * widths).any())
 
@@ -170,7 +175,7 @@ def _is_narrow(mode: StudentProposal, factor: np.ndarray, power: float) -> bool:
 def _mix(
     target: Target, particles: _Particles, stage: _Stage, rng: np.random.Generator
 ) -> tuple[_Particles, _Stage]:
-    """Sweep until the particles have forgotten where they were, or get no further from there."""
+    """Sweep until the particles are nearly independent of their starts, or stop moving away."""
     origin, distance = particles.positions, 0.0
     while stage.sweeps < _MOST_SWEEPS:
         particles, accepted = _sweep(target, particles, stage, rng)
@@ -206,7 +211,8 @@ def _sweep(
         particles, fresh, shape.log_density(particles.positions) - shape.log_density(fresh)
     )
     if len(shape.shares) > 1:
-        # Steps that are shaped like the whole cloud cannot follow a thin mode.
+        # Steps with the covariance of all particles are rejected inside a narrow mode, so these
+        # have the covariance of one mode.
         chosen = rng.choice(
             len(shape.shares) - 1, count, p=shape.shares[1:] / shape.shares[1:].sum()
         )

@@ -21,7 +21,7 @@ class Proposal(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class StudentProposal:
-    """Component k is `centres[k] + factors[k] @ t`, with probability `shares[k]`.
+    """A mixture, whose component k is `centres[k] + factors[k] @ t` with probability `shares[k]`.
 
     A share `cauchy` of the `t` are Cauchy, since a tail that is never proposed biases weights.
     """
@@ -61,7 +61,7 @@ class StudentProposal:
                 centre, factor = moments(positions, own / own.sum())
                 if has_full_rank(factor):
                     centres[k], factors[k] = centre, factor
-        # A mode that these draws underrate must keep a chance to show its mass.
+        # Every component keeps some weight, in case these draws underestimate its mode's mass.
         shares = 0.9 * responsibilities.sum(axis=1) / responsibilities.sum() + 0.1 / len(
             responsibilities
         )
@@ -84,7 +84,7 @@ class StudentProposal:
 
 
 def matching(positions: np.ndarray) -> StudentProposal | None:
-    """One component with the moments of these draws. None unless they amply span the space."""
+    """One component with the moments of these draws. None if they are too few, or degenerate."""
     rows = positions.reshape(-1, positions.shape[-1])
     if len(np.unique(rows[:, 0])) <= 3 * rows.shape[1] or not np.ptp(rows, axis=0).all():
         return None

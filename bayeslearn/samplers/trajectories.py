@@ -62,7 +62,7 @@ class Records(NamedTuple):
         return Records(*(field.reshape(superchains, -1, *field.shape[2:]) for field in self))
 
     def thinned(self, thin: int) -> "Records":
-        """Every `thin`th draw, which answers for the steps and divergences that led to it."""
+        """Every `thin`th draw, with the steps and divergences since the one before."""
 
         def grouped(field: np.ndarray) -> np.ndarray:
             return field.reshape(len(field), -1, thin)
@@ -137,7 +137,7 @@ class JitteredKernel(HamiltonianKernel):
 
     def noise(self, rng: np.random.Generator, count: int) -> np.ndarray:
         noise = super().noise(rng, count)
-        # Any run of this sequence spreads evenly, and its first value is the middle.
+        # Multiples of the golden ratio cover (0, 1) evenly over any stretch, and the first is 1/2.
         noise[:, -2] = (0.5 + _GOLDEN * np.arange(count)) % 1
         return noise
 

@@ -9,19 +9,26 @@ from bayeslearn.samplers.metric import Metric, diagonal, fisher_scales
 from bayeslearn.samplers.runner import Runner
 from bayeslearn.samplers.trajectories import HamiltonianState, Records, Tuning
 
-EARLY_DEPTH = 5  # long trajectories under a poor metric teach little for their cost
-TARGETS = (0.8, 0.9, 0.95)
+# Trajectories are kept short at first, since long ones under a poor metric cost much and improve it
+# little.
+EARLY_DEPTH = 5
+TARGETS = (0.8, 0.9, 0.95)  # acceptance rates, for posteriors that are ever further from normal
 FEWEST_TO_JUDGE = 20  # draws from a chain, before it may be called stuck
 
-_FEWEST_WINDOWS = 2  # windows that always run
+_FEWEST_WINDOWS = 2  # that always run
 _STABLE = 0.25  # a metric that gains less than this is not worth another window
+# Each of these levels of nonnormality adds a window, since the chains take longer to meet the rare
+# narrow parts of such a posterior.
 _NONNORMAL = np.array(
     [1.7, 5, 20]
 )  # each adds a window, since rare narrow parts take longer to meet
-_FUNNEL_NONNORMALITY, _MANY_DIVERGENCES = 20, 0.02  # an nonnormality, and a share of divergences
+# A funnel is assumed above this nonnormality together with this share of divergences.
+_FUNNEL_NONNORMALITY, _MANY_DIVERGENCES = 20, 0.02
 _FUNNEL_TARGET = 0.98
-_MILD_CONDITION = 30  # the longest axis of standardised draws over their shortest
-_RISKS = np.array([0.35, 1.5])  # (nonnormality - 1) step^2 at which the next target is taken
+# The condition number of standardised draws up to which a diagonal metric does.
+_MILD_CONDITION = 30
+# The values of (nonnormality - 1) * step^2 at which the next of `TARGETS` is taken.
+_RISKS = np.array([0.35, 1.5])
 
 
 class Warmup(NamedTuple):
@@ -101,10 +108,10 @@ def refined(warm: Warmup, records: Records, restarts: int) -> Warmup:
 
 
 def with_funnel_metric(warm: Warmup, records: Records) -> Warmup:
-    """With the draws' own scales as metric, if the last window met funnels and little correlation.
+    """With the draws' own scales as metric, if the last window met a funnel and little correlation.
 
-    There a few huge gradients set the Fisher metric. It then slows the very coordinates that have
-    funnels to cross, and allows a step that the funnels do not.
+    In a funnel a few huge gradients dominate the Fisher metric. That metric slows the very
+    coordinates that must cross the funnel, and allows a step that is too long for its neck.
     """
     if not (
         warm.nonnormality > _FUNNEL_NONNORMALITY and records.diverging.mean() > _MANY_DIVERGENCES
@@ -118,7 +125,7 @@ def with_funnel_metric(warm: Warmup, records: Records) -> Warmup:
 
 
 def with_adapted_target(warm: Warmup) -> Warmup:
-    """With a higher target and so a smaller step, as far as the posterior seems to need one."""
+    """With a higher target acceptance rate, and so a smaller step, for a less normal posterior."""
     risk = (warm.nonnormality - 1) * np.exp(2 * np.median(warm.state.log_step))
     target = TARGETS[min(int(np.sum(risk > _RISKS)) + warm.diverged, len(TARGETS) - 1)]
     target = _FUNNEL_TARGET if warm.funnelled else target
@@ -129,20 +136,23 @@ def with_adapted_target(warm: Warmup) -> Warmup:
 
 
 def pooled(field: np.ndarray) -> np.ndarray:
-    """Each chain about its own mean, so that chains in different modes still share a shape."""
+    """All chains' draws, each chain centred by itself, as they may be in different modes."""
     centred = field - field.mean(axis=1, keepdims=True)
     return centred.reshape(-1, field.shape[-1])
 
 
 def log_masses(records: Records, metric: Metric) -> np.ndarray:
-    """Roughly the mass about each chain: height times width, as a funnel's neck is only high."""
+    """Roughly the log posterior mass about each chain, as its density times its volume.
+
+    The density alone would favour a funnel's neck, which has little mass.
+    """
     pairs = zip(records.positions, records.gradients, strict=True)
     widths = [fisher_scales(metric.whiten(x - x.mean(0)), g - g.mean(0)) for x, g in pairs]
     return records.lp.mean(axis=1) + np.log(widths).sum(axis=1)
 
 
 def negligible_gap(records: Records, longer: float = 1) -> float:
-    """How far below another a log mass must be to mean nothing, allowing for its noise.
+    """How far below another a chain's log mass must be to be negligible, allowing for noise.
 
     The noise falls if the records are some times `longer` than the shortest that are judged.
     """

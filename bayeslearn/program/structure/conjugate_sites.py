@@ -142,7 +142,7 @@ def _log_gamma(key: jax.Array, shape: jax.Array) -> jax.Array:
     """Marsaglia and Tsang (2000), in one loop for all entries. JAX's own takes one for each."""
     key, own = jax.random.split(key)
     boost = jnp.log(jax.random.uniform(own, shape.shape, minval=2.0**-53)) / shape
-    d = shape + 2 / 3  # a draw at shape + 1, which the boost brings down, suits every shape
+    d = shape + 2 / 3  # draw at shape + 1 and rescale, which is valid for every shape
 
     def attempt(carry: tuple) -> tuple:
         key, logs, waiting = carry

@@ -85,7 +85,10 @@ class DiscreteSite:
 
 
 def _over_possible(density: Callable[[Any], Any], options: jax.Array, guarded: bool) -> jax.Array:
-    """An impossible option would spoil the gradient, so the best is evaluated in its place."""
+    """The log density of each option, with a finite gradient even if some are impossible.
+
+    If `guarded`, the most probable option is evaluated in place of each impossible one.
+    """
     if not guarded:
         return defined(density(options))
     trial = defined(jax.lax.stop_gradient(density(options)))
@@ -99,7 +102,7 @@ def _may_be_impossible(graph: FactorGraph, *names: str) -> bool:
 
 
 def defined(log_density: jax.Array) -> jax.Array:
-    """An undefined density counts as zero."""
+    """The log density, with NaN and +inf replaced by -inf."""
     return jnp.where(log_density < jnp.inf, log_density, -jnp.inf)
 
 
@@ -111,7 +114,7 @@ def labels_of(graph: FactorGraph, name: str) -> DiscreteSite | None:
 
 
 def row_labels(graph: FactorGraph, observed: str) -> DiscreteSite | None:
-    """The labels, if any, of which each observation at this site has one to itself."""
+    """The discrete site, if any, that has one element for each observation at this site."""
     site = graph.sites[observed]
     for name in graph.depends_on(site.total).intersection(graph.target.trace.discrete):
         alone = {each.name for each in graph.entered_by(name)} == {name, observed}
@@ -138,7 +141,7 @@ def summed_rows(
 
 @pytree
 class Summation:
-    """The sum over the labels element by element, inside a sum over the cases of the others."""
+    """Sums out `labels` element by element, within a sum over the other discrete sites' `cases`."""
 
     labels: list[DiscreteSite]
     others: Total
@@ -174,7 +177,11 @@ class Summation:
 
 
 class Summed(NamedTuple):
-    """`target` has the continuous latents. `complete` takes its position and a key's words."""
+    """A posterior with its discrete latents summed out.
+
+    `target` has the continuous latents. `complete` draws the discrete ones, given one of its
+    positions and the two 32-bit words of a random key.
+    """
 
     target: Target
     complete: Function

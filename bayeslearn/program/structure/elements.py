@@ -1,7 +1,7 @@
 """Which one element of a site each entry of a node depends on.
 
-Where every term has one such owner, the elements are independent given the other sites, and all
-can be updated, summed out or eliminated at once.
+If every term depends on at most one element, the elements are independent given the other sites,
+and all can be updated, summed out or eliminated at once.
 """
 
 from dataclasses import field
@@ -89,7 +89,7 @@ def _pooled(found: np.ndarray, axis: Any) -> np.ndarray:
 
 @pytree
 class Grouping:
-    """Sums entries by their owner. Entries that line up with the elements need no index."""
+    """Sums entries by the element that each depends on. No index is needed if they line up."""
 
     index: Any
     size: int = field(metadata=STATIC)

@@ -1,7 +1,7 @@
-"""Whether a program has an exact posterior, and its density once the conjugate sites are gone.
+"""Whether a program has an exact posterior, and its density with conjugate sites integrated out.
 
-What is left must be at most two scalars that enter smoothly, as scales and hyperparameters do.
-A scan can find every mode of those. It cannot for a frequency, a location or a kink.
+What is left must be at most two scalars that enter smoothly, as scales and hyperparameters do. A
+scan can find every mode of those. It cannot for a frequency, a location or a kink.
 """
 
 import math
@@ -59,7 +59,7 @@ class NotExact(ModelError):
 class Collapsed:
     """A posterior as a density of the `rest` of its coordinates, and conditionals given those.
 
-    The conditionals share no term, so the density is the joint at their centres over their heights.
+    The `closed` conditionals share no term, so each can be integrated out by itself.
     """
 
     total: Total
@@ -131,7 +131,7 @@ def integrable(graph: FactorGraph) -> Integrable:
 def _conjugate_sites(
     graph: FactorGraph, block: Collection[str]
 ) -> Iterator[ConjugateSite | DiscreteSite]:
-    """The largest first, among those that share no term with each other or with the block."""
+    """The conjugate sites that share no term with each other or with the block, largest first."""
     taken = {site.name for site in graph.entered_by(*block)}
     for name in sorted(graph.latents, key=lambda name: -graph.latents[name].value.size):
         own = {site.name for site in graph.entered_by(name)}

@@ -21,7 +21,10 @@ _MOST_PROBES = 500
 
 @pytree
 class _Reader:
-    """`probes` are rows of noise. The squares of what they move a value by sum to its variance."""
+    """Reads the conditional moments at a point.
+
+    `probes` are rows of noise. A value's variance is the sum of its squared changes under them.
+    """
 
     collapsed: Collapsed
     affine: Subgraph

@@ -12,7 +12,7 @@ from bayeslearn.program.sites import Site
 from bayeslearn.program.structure.factor_graph import FactorGraph
 
 _PERIODIC = {"sin", "cos", "tan", "rem", "floor", "ceil", "round"}
-# These neither turn back nor level off at both ends, so they make no bump and no step.
+# These functions are monotone and not bounded at both ends, so they make no bump and no step.
 _MONOTONE = {"cholesky", "convert_element_type", "exp", "expm1", "log", "log1p", "pow", "sqrt"}
 _LINKS = {"exp", "logistic"}
 _MEETING = {"add", "sub", "lt", "le", "gt", "ge"}
@@ -81,7 +81,7 @@ def located_in(graph: FactorGraph, nodes: list[Node]) -> set[str]:
     A difference between a latent and data may pass through one monotone function, as in a
     log-linear variance. Anything more can be as narrow as it likes.
     """
-    curves: dict[Node, int] = {}  # since such a difference
+    curves: dict[Node, int] = {}  # the number of nonlinear functions since such a difference
     found: set[str] = set()
     for node in graph.operations(nodes):
         shifted = [operand for operand in node.inputs if operand in curves]

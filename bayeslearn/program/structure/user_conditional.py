@@ -16,7 +16,7 @@ from bayeslearn.program.tracing import FrozenLayout, flatten, unflatten
 
 @pytree
 class UserConditional:
-    """Its density is over the site's own values, not the unconstrained ones."""
+    """A conditional that the user gave. Its density is over the site's constrained values."""
 
     data: Data
     code: Code = field(metadata=STATIC)
@@ -35,7 +35,7 @@ def own_conditional(graph: FactorGraph, name: str, given: Callable[[Any], Any]) 
 
 @pytree
 class Mismatch:
-    """The joint density over a true conditional's is the same at every draw from it."""
+    """Tests conditionals: under the right one, joint over conditional is equal at every draw."""
 
     conditionals: list[Any]
     data: Data
