@@ -145,7 +145,7 @@ class Drawn(Marginals):
     def quantile(self, level: ArrayLike) -> np.ndarray:
         rank = np.broadcast_to(level, self._pooled.shape[1:]) * (len(self._pooled) - 1)
         below, above = self._ranked(np.floor(rank)), self._ranked(np.ceil(rank))
-        return below + (above - below) * (rank % 1)
+        return _between(below, above, rank % 1)
 
     def shortest(self, prob: float) -> Interval:
         span = max(int(prob * len(self._pooled)), 1)
@@ -161,7 +161,7 @@ class Drawn(Marginals):
             values.partition(split)
             below = values[..., split]
             above = np.fmin.reduce(values[..., split + bool(rank % 1) :], axis=-1)
-            ends.append(below + (above - below) * (rank % 1))
+            ends.append(_between(below, above, rank % 1))
         return ends
 
     @cached_property
@@ -208,19 +208,27 @@ class Weighted(Marginals):
         return np.take_along_axis(self._draws, order, axis=0), self._weights[order].cumsum(axis=0)
 
 
+class Turn(NamedTuple):
+    """The range of an angle. Its `length` is 360 for degrees, or 24 for the hour of the day."""
+
+    low: float = -np.pi
+    length: float = 2 * np.pi
+
+
 class Circular(Marginals):
-    """Angles, which `pool` reads from draws. Their mean lies in the turn that starts at `low`.
+    """Angles, which `pool` reads from draws. Their mean lies within the `turn`.
 
     Quantiles are those within half a turn of the mean, so an interval may pass the turn's end.
     """
 
     def __init__(
-        self, draws: np.ndarray, low: float, pool: Callable[[np.ndarray], Marginals] = Drawn
+        self, draws: np.ndarray, turn: Turn, pool: Callable[[np.ndarray], Marginals] = Drawn
     ) -> None:
-        self.resultant = pool(np.cos(draws)).mean + 1j * pool(np.sin(draws)).mean
-        self._mean = nearest_turn(np.angle(self.resultant), low + np.pi)
-        self._unwrapped = pool(nearest_turn(draws, self._mean))
-        self.low = low
+        self._radian = turn.length / (2 * np.pi)
+        radians, middle = draws / self._radian, turn.low + turn.length / 2
+        self.resultant = pool(np.cos(radians)).mean + 1j * pool(np.sin(radians)).mean
+        self._mean = nearest_turn(np.angle(self.resultant) * self._radian, middle, turn.length)
+        self._unwrapped = pool(nearest_turn(draws, self._mean, turn.length))
 
     @property
     def mean(self) -> np.ndarray:
@@ -231,7 +239,8 @@ class Circular(Marginals):
         """The circular one, which is that of a wrapped normal with the same resultant."""
         resultant, linear = np.minimum(np.abs(self.resultant), 1), self._unwrapped.sd
         # The two are equal for a narrow spread, at which the resultant has lost its digits.
-        return np.where(linear < 1e-4, linear, np.sqrt(np.abs(2 * np.log(resultant))))
+        circular = self._radian * np.sqrt(np.abs(2 * np.log(resultant)))
+        return np.where(linear < 1e-4 * self._radian, linear, circular)
 
     def quantile(self, level: ArrayLike) -> np.ndarray:
         return self._unwrapped.quantile(level)
@@ -260,6 +269,12 @@ class Withheld(Marginals):
         raise ModelError(self._reason)
 
 
-def nearest_turn(angles: np.ndarray, centre: ArrayLike) -> np.ndarray:
+def _between(below: np.ndarray, above: np.ndarray, share: ArrayLike) -> np.ndarray:
+    """Linear interpolation, under which equal infinite ends stay as they are."""
+    with np.errstate(invalid="ignore"):
+        return np.where(above == below, below, below + (above - below) * np.asarray(share))
+
+
+def nearest_turn(angles: np.ndarray, centre: ArrayLike, length: float = 2 * np.pi) -> np.ndarray:
     """The same angles, each within half a turn of the centre."""
-    return angles - 2 * np.pi * np.round((angles - centre) / (2 * np.pi))
+    return angles - length * np.round((angles - centre) / length)

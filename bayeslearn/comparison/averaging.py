@@ -11,7 +11,7 @@ from scipy import special
 from bayeslearn.conjugate.mixtures import InBlocks, StudentMixture
 from bayeslearn.errors import ModelError
 from bayeslearn.inference.result import Fit
-from bayeslearn.marginals import Circular, Drawn, Marginals, Weighted
+from bayeslearn.marginals import Circular, Drawn, Marginals, Turn, Weighted
 from bayeslearn.posterior.prediction import Prediction
 from bayeslearn.samplers.weights import resample
 
@@ -96,7 +96,7 @@ def _mixed_angles(parts: Sequence[Marginals], weights: np.ndarray) -> Marginals:
     """From evenly spaced quantiles of each part, which may lie on either side of the turn's end."""
     levels = np.arange(0.5, _ANGLES) / _ANGLES
     angles = np.array([part.quantile(level) for part in parts for level in levels])
-    return Circular(angles, -np.pi, lambda x: Weighted(x, np.repeat(weights, _ANGLES) / _ANGLES))
+    return Circular(angles, Turn(), lambda x: Weighted(x, np.repeat(weights, _ANGLES) / _ANGLES))
 
 
 def _prediction(fit: Fit, rivals: Sequence[Fit], new: Any, site: str | None) -> Prediction:

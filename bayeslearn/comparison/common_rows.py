@@ -1,6 +1,7 @@
 """The rows that are complete for every model in a comparison."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,30 @@ def common_rows(
 
     `unused` has the keys of `data` that are not for each model.
     """
-    masks = []
+    masks, programs = [], {}
+    # Imported here because exact fits load no JAX, and programs no formula machinery.
     for name, model in models.items():
         own = {key: data[key] for key in data if key not in unused[name]} if unused[name] else data
-        try:
-            masks.append(_incomplete(model, own))
-        except (ModelError, DataError) as refusal:
-            raise type(refusal)(f"{name!r} cannot be fitted. {refusal}") from None
+        with naming(name):
+            if isinstance(model, ReadyMade):
+                from bayeslearn.models.regression import formula_of
+                from bayeslearn.tables.design import incomplete
+
+                masks.append(incomplete(formula_of(model, own), as_frame(own, keep_empty=True)))
+            else:
+                from bayeslearn.program import arguments, dropping
+
+                given, _ = arguments.given_arguments(model, own, keep_empty=True)
+                programs[name] = dropping.without_unread_gaps(arguments.tracer(model), given)
+                masks.append(rows.incomplete(programs[name]))
     if not (masks := [mask for mask in masks if mask.any()]):
         return data, ()
     if len({len(mask) for mask in masks}) > 1:
         raise DataError("The models have missing values in arrays of different lengths.")
     dropped = np.any(masks, axis=0)
+    for name, given in programs.items():
+        with naming(name):
+            dropping.require_droppable(arguments.tracer(models[name]), given, dropped)
     kept = (
         rows.without(data, dropped)
         if isinstance(data, Mapping)
@@ -38,14 +51,10 @@ def common_rows(
     return kept, tuple(np.flatnonzero(dropped).tolist())
 
 
-def _incomplete(model: Any, data: Any) -> np.ndarray:
-    """Whether each row of the data, empty ones included, has a gap that the model would read."""
-    # Imported here because exact fits load no JAX, and programs no formula machinery.
-    if isinstance(model, ReadyMade):
-        from bayeslearn.models.regression import formula_of
-        from bayeslearn.tables.design import incomplete
-
-        return incomplete(formula_of(model, data), as_frame(data, keep_empty=True))
-    from bayeslearn.program.arguments import given_arguments
-
-    return rows.incomplete(given_arguments(model, data, keep_empty=True)[0])
+@contextmanager
+def naming(model: str, remark: str = "") -> Iterator[None]:
+    """Say in any refusal which model it is about."""
+    try:
+        yield
+    except (ModelError, DataError) as refusal:
+        raise type(refusal)(f"{model!r} cannot be fitted. {refusal}{remark}") from None

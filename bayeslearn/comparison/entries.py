@@ -5,10 +5,9 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bayeslearn.comparison.common_rows import common_rows
+from bayeslearn.comparison.common_rows import common_rows, naming
 from bayeslearn.comparison.refits import samples_of
 from bayeslearn.comparison.stacking import Loo, pointwise_loo
-from bayeslearn.errors import DataError, ModelError
 from bayeslearn.inference.fit import fit
 from bayeslearn.inference.result import Fit
 from bayeslearn.models.ready_made import ReadyMade
@@ -83,11 +82,8 @@ def fitted_entries(
 
     def task(named: tuple[str, Any]) -> Entry:
         name, model = named
-        try:
+        with naming(name, " Rows are counted without those dropped." * bool(dropped)):
             found = fit(model, own_data(name), **options)
-        except (ModelError, DataError) as refusal:
-            counting = " Rows are counted without those dropped." * bool(dropped)
-            raise type(refusal)(f"{name!r} cannot be fitted. {refusal}{counting}") from None
         if dropped:
             noted = replace(found.bound, dropped_rows=dropped, notes=[note, *found.bound.notes])
             found = Fit(noted, found.posterior)

@@ -71,7 +71,8 @@ class Integrated(Marginals):
 
     @property
     def sd(self) -> np.ndarray:
-        return np.sqrt(self.nodes.average(self.variances + self._between))
+        sd = np.sqrt(self.nodes.average(self.variances + self._between))
+        return np.where(np.isinf(self.mean), np.inf, sd)
 
     def quantile(self, level: ArrayLike) -> np.ndarray:
         return self._from_either(lambda source: source.quantile(level))

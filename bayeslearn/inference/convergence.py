@@ -13,6 +13,8 @@ _MOST_AT_A_BOUND = 0.002  # the share of draws that may lie where float64 distor
 _AT_A_LIMIT = {
     "cap": "A shape parameter of {} grows so large that float64 cannot compute the density, so "
     "some of the posterior is missing. Use a prior that keeps it below 1e9.",
+    "counts": "The counts at {} are so large that their log probability is lost in rounding. Use a "
+    "normal distribution with the same mean and variance, which is as good at that size.",
     "rounding": "A probability at {} rounds to 0 or 1 in float64, so the density there is not the "
     "model's. Look for an outlier, and pass logits or work in logs.",
 }

@@ -63,6 +63,8 @@ def without_discrete(job: Job, summed: Summed) -> Job:
 def with_discrete(job: Job, summed: Summed, fit: Samples, rng: np.random.Generator) -> Samples:
     """From a fit of the continuous latents, by drawing the discrete ones given each draw."""
     chains = Chains(_completed(summed, fit.chains.positions, rng), modes=[], run=None)
+    problems = fit.problems or rounding_problems(job.target, chains.positions)
+    fit = replace(fit, problems=problems)
     record = {name: getattr(fit, name) for name in ("reason", "notes", "sample_stats", "weights")}
     return job.samples(fit.method, chains, fit.problems, continuous=fit, **record)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bayeslearn.evidence.estimate import Evidence, Unnormalised
-from bayeslearn.marginals import Circular, Drawn, Marginals, nearest_turn
+from bayeslearn.marginals import Circular, Drawn, Marginals, Turn, nearest_turn
 from bayeslearn.models.labels import Labels
 from bayeslearn.models.observations import Fingerprint, Observed, fingerprint
 from bayeslearn.posterior.base import Columns, Posterior, Sites
@@ -38,7 +38,7 @@ class Model[P: Posterior](ABC):
     Attributes:
         name, priors, notes, observed, dropped_rows, unnormalised, labels: As in `Fit`.
         ready_made: Whether it is a `RegressionModel`, which can be asked without loading formulas.
-        angles: The parameters that are angles, each with the lower end of its turn.
+        angles: The parameters that are angles, each with its range.
     """
 
     ready_made: ClassVar[bool] = False
@@ -49,7 +49,7 @@ class Model[P: Posterior](ABC):
     dropped_rows: tuple[int, ...] = ()
     unnormalised: Mapping[str, Unnormalised] = field(default_factory=dict)
     labels: Labels = field(default_factory=Labels)
-    angles: Mapping[str, float] = field(default_factory=dict)
+    angles: Mapping[str, Turn] = field(default_factory=dict)
 
     @property
     @abstractmethod
@@ -134,13 +134,13 @@ class Model[P: Posterior](ABC):
 
     def pool(self, site: str, pool: Pool = Drawn) -> Pool:
         """What reads a parameter's marginals from its values."""
-        return partial(Circular, low=self.angles[site], pool=pool) if site in self.angles else pool
+        return partial(Circular, turn=self.angles[site], pool=pool) if site in self.angles else pool
 
     def on_a_line(self, site: str, values: np.ndarray, pool: Pool = Drawn) -> np.ndarray:
         """A parameter's values, without the jump that an angle makes at the end of its turn."""
         if site not in self.angles:
             return values
-        return nearest_turn(values, self.pool(site, pool)(values).mean)
+        return nearest_turn(values, self.pool(site, pool)(values).mean, self.angles[site].length)
 
     def likelihood_sites(self, posterior: P, site: str | None) -> Mapping[str, np.ndarray | None]:
         """The observed sites or the one named, with the frequency weights of any that has such."""

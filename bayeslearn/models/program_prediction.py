@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayeslearn.marginals import Circular, Marginals, Withheld
+from bayeslearn.marginals import Circular, Marginals, Turn, Withheld
 from bayeslearn.posterior import blocks
 from bayeslearn.posterior.blocks import Pool
 from bayeslearn.posterior.evaluation import Evaluation
@@ -41,7 +41,7 @@ def prediction(
     def pooled(rows: np.ndarray, failure: str) -> Marginals:
         if np.isnan(rows).any():
             return Withheld(failure)
-        return Circular(rows, -np.pi, over.pool) if circular else over.pool(rows)
+        return Circular(rows, Turn(), over.pool) if circular else over.pool(rows)
 
     def finite(rows: np.ndarray) -> np.ndarray:
         # A wide prior may well overflow.

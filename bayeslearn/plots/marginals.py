@@ -60,7 +60,7 @@ def scalars(model: Model[Any], posterior: Posterior, groups: Sequence[Group]) ->
     ):
         prior = priors.draws[site][:, place] if site in priors.draws else np.array([np.nan])
         if site in model.angles:
-            prior = nearest_turn(prior, draws.mean())
+            prior = nearest_turn(prior, draws.mean(), model.angles[site].length)
         proper = None if np.isnan(prior).all() else prior
         density = priors.densities[site][place] if site in priors.densities else None
         found.append(Scalar(label, draws.ravel(), proper, priors.name, density))

@@ -15,6 +15,7 @@ from bayeslearn.marginals import (
     Interval,
     IntervalKind,
     Marginals,
+    Turn,
     Withheld,
     nearest_turn,
 )
@@ -127,4 +128,4 @@ class Prediction(Portable):
 def _pooled(draws: np.ndarray, circular: bool) -> Marginals:
     if np.isnan(draws).any():
         return Withheld(FAILED_DRAWS)
-    return Circular(draws, -np.pi) if circular else Drawn(draws)
+    return Circular(draws, Turn()) if circular else Drawn(draws)

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 
 from bayeslearn.errors import DataError, ModelError, quoted, require_choice, suggestion
+from bayeslearn.program import dropping
 from bayeslearn.program.frozen import frozen
+from bayeslearn.program.sites import Trace
 from bayeslearn.program.tracing import trace
 from bayeslearn.tables import indexes, rows
 
@@ -58,12 +60,15 @@ def bind_arguments(
     require_choice("missing", missing, ("raise", "drop", "keep"))
     given, positions = given_arguments(program, data)
     dropped: tuple[int, ...] = ()
+    if missing == "drop":
+        given = dropping.without_unread_gaps(tracer(program), given)
     gaps = rows.incomplete(given) if missing == "drop" else np.zeros(0, bool)
     complete = rows.without(given, gaps) if gaps.any() else given
     if not saved:
         indexes.require_aligned(given, partial(_unrelated, program, complete))
         indexes.require_sorted_lookups(complete)
     if gaps.any():
+        dropping.require_droppable(tracer(program), given, gaps)
         dropped = tuple((np.flatnonzero(gaps) if positions is None else positions[gaps]).tolist())
     values = _converted(complete)
     if positions is not None and not len(positions):
@@ -186,12 +191,22 @@ def _with_codes_restored(program: Program, values: dict[str, Any]) -> dict[str, 
     return values | whole if needed else values
 
 
-def _runs(program: Program, values: Mapping[str, Any]) -> bool:
+def tracer(program: Program) -> dropping.Tracer:
+    """For arguments as the user has them."""
+
+    def traced(given: Mapping[str, Any]) -> Trace | None:
+        with suppress(DataError):
+            return _runs(program, _with_codes_restored(program, _converted(given)))
+        return None
+
+    return traced
+
+
+def _runs(program: Program, values: Mapping[str, Any]) -> Trace | None:
     try:
-        trace(program, values)
+        return trace(program, values)
     except Exception:  # The user's code can fail in any way on arguments that do not suit it.
-        return False
-    return True
+        return None
 
 
 def _refuse_totals(columns: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> None:

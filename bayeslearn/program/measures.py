@@ -8,15 +8,17 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from bayeslearn.marginals import Turn
 from bayeslearn.program.description import has_fixed_data
-from bayeslearn.program.graph import evaluate, value_of
+from bayeslearn.program.graph import evaluate, upstream, value_of
 from bayeslearn.program.reading import layers
 from bayeslearn.program.running import capture, run
 from bayeslearn.program.sites import Site, included
 from bayeslearn.program.target import Target
 from bayeslearn.program.tracing import constrainer, unflatten
 
-TURN = 2 * np.pi
+_PERIODIC = frozenset({"sin", "cos", "tan", "rem"})
+_PLACES = np.arange(0.08, 1, 0.17)  # within a turn, at which it is compared with the next
 
 # The supports that have as many dimensions as their values have entries.
 _FULL = frozenset({"Real", "RealVector", "RealMatrix", "OrderedVector", "PositiveOrderedVector"})
@@ -67,8 +69,8 @@ def measures(target: Target) -> dict[str, str]:
     return found
 
 
-def angles(target: Target) -> dict[str, float]:
-    """The sites that are angles, each with the lower end of the turn that it lies in."""
+def angles(target: Target) -> dict[str, Turn]:
+    """The sites that are angles, each with its range."""
     sites = target.trace.sites
     wrapped = [site for site in sites.values() if site.support == _WRAPPED]
     inner = _read_laws(target, wrapped, lambda law, _: (is_circular(law), False))
@@ -79,29 +81,38 @@ def angles(target: Target) -> dict[str, float]:
         free, term = sites.get(f"{name}_unwrapped"), sites.get(f"{name}_factor")
         derived = site.value.name == "atan2" or (free and free.improper and term)
         if circular or (site.role == "deterministic" and derived):
-            found[name] = -np.pi
-        elif (low := _start_of_turn(target, site)) is not None:
-            found[name] = low
+            found[name] = Turn()
+        elif turn := _turn_of_phase(target, site):
+            found[name] = turn
     return found
 
 
-def _start_of_turn(target: Target, site: Site) -> float | None:
-    """Of a phase: a uniform prior on one turn, whose two ends mean the same to all other sites."""
+def _turn_of_phase(target: Target, site: Site) -> Turn | None:
+    """A phase has a uniform prior on one period of all the other sites' densities."""
     ends = site.parameters.get("low"), site.parameters.get("high")
     if site.role != "latent" or site.family is not dist.Uniform:
         return None
     if not all(end and end.constant for end in ends):
         return None
     low, high = (np.broadcast_to(value_of(end), site.value.shape) for end in ends if end)
-    if not low.size or np.ptp(low) or not np.allclose(high - low, TURN, rtol=1e-3):
+    if not low.size or np.ptp(low) or np.ptp(high):
         return None
+    turn = Turn(float(low.flat[0]), float((high - low).flat[0]))
     terms = [x.total for x in target.trace.sites.values() if x.total and x is not site]
+    if np.isclose(turn.length, 2 * np.pi, rtol=1e-3):  # which people write as 6.28
+        turn = Turn(turn.low)
+    elif not any(x.name in _PERIODIC or x.dtype.kind == "c" for x in upstream(terms)):
+        return None
     position = np.where(target.discrete, 1, np.random.default_rng(0).normal(size=target.size))
-    start, end = (
-        evaluate(terms, {target.trace.position: position, site.value: np.array(low + shift)})
-        for shift in (0.5, 0.5 + TURN)
-    )
-    return float(low.flat[0]) if np.allclose(start, end, rtol=1e-9, atol=0) else None
+
+    def terms_at(place: float) -> list[np.ndarray]:
+        given = {target.trace.position: position, site.value: np.array(low + place * turn.length)}
+        return evaluate(terms, given)
+
+    if not all(np.allclose(terms_at(x), terms_at(x + 1), rtol=1e-9, atol=0) for x in _PLACES):
+        return None
+    # A density that does not change with the site at all is periodic too.
+    return turn if np.ptp([terms_at(x) for x in _PLACES], axis=0).any() else None
 
 
 def _may_have_masses(family: type) -> bool:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeslearn.program.graph import FLOAT, Node, apply, rewritten, upstream
+from bayeslearn.program.graph import FLOAT, Node, apply, rewritten, upstream, value_of
 from bayeslearn.program.logarithms import MOVING, clipped
 from bayeslearn.program.reading import LARGEST_SHAPE
 from bayeslearn.program.sites import Site
@@ -25,10 +25,14 @@ _ARITHMETIC |= {"select_n", "stack"}
 
 
 def shares_at_limits(target: Target, positions: np.ndarray) -> dict[tuple[str, str], float]:
-    """The share of the draws at which a site meets a "cap" or "rounding", where it can at all."""
+    """The share of the draws at which a site meets each limit, where it can at all."""
     latents = {site.value for site in target.trace.having("latent")}
     flags: dict[tuple[str, str], Node] = {}
-    for site in target.trace.having("latent", "observed", "factor"):
+    # A mixed site's own term is that at a placeholder, and is checked once its labels are drawn.
+    sites = [x for x in target.trace.having("latent", "observed", "factor") if not x.mixed]
+    if huge := [site.name for site in sites if _has_huge_counts(site)]:
+        return {(name, "counts"): 1.0 for name in huge}
+    for site in sites:
         if shapes := [shape for shape in site.shapes if not shape.constant]:
             (flags[site.name, "cap"],) = apply(_near_the_cap, *shapes)
         if nudged := _nudged(site, latents):
@@ -40,6 +44,16 @@ def shares_at_limits(target: Target, positions: np.ndarray) -> dict[tuple[str, s
     named = {str(key): node for key, node in flags.items()}
     found = target.compute(named, rows[:: len(rows) // _MOST_DRAWS + 1])
     return {key: float(found[str(key)].mean()) for key in flags}
+
+
+def _has_huge_counts(site: Site) -> bool:
+    """The log mass of a count n is a small difference between terms of size n log n."""
+    if not (site.role == "observed" and site.discrete):
+        return False
+    counts = [x for x in (site.value, site.parameters.get("total_count")) if x and x.constant]
+    sizes = (np.abs(np.nan_to_num(value_of(x).astype(float))) for x in counts)
+    errors = [np.finfo(float).eps * np.linalg.norm(n * np.log1p(n)) for n in sizes]
+    return max(errors, default=0) > _NOTICEABLE
 
 
 def _nudged(site: Site, latents: Container[Node]) -> Node | None:

@@ -35,7 +35,7 @@ class Site:
         supported: Which observed values lie in the support.
         centre, spread: Roughly where the prior puts an unconstrained latent, if that is known.
         lowest, highest: The range of a discrete latent, which may have no upper end.
-        mixed: Whether its true prior is a mixture over a discrete site that was summed out.
+        mixed: Whether its true density is a mixture over a discrete site that was summed out.
         limits: The range of a latent's values, as far as its support gives it in numbers.
         faults: The ways in which its density may be undefined, as under a negative scale.
         shapes: The concentrations and degrees of freedom that `LARGEST_SHAPE` caps.

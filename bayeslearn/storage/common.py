@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.evidence.estimate import Evidence, Unnormalised
+from bayeslearn.marginals import Turn
 from bayeslearn.models.labels import Labels
 from bayeslearn.models.model import Model
 from bayeslearn.models.observations import Observed
@@ -26,7 +27,7 @@ def record(model: Model[Any], posterior: Posterior) -> Record:
         "draws": dict(model.draws(posterior)),
         "weights": weights and weights._asdict(),
         "observed": {site: seen._asdict() for site, seen in model.observed.items()},
-        "angles": dict(model.angles),
+        "angles": {site: turn._asdict() for site, turn in model.angles.items()},
         "dropped_rows": np.array(model.dropped_rows, np.int64),
         "unnormalised": {site: part._asdict() for site, part in model.unnormalised.items()},
         "dims": {site: values.labels(dims) for site, dims in labels.dims.items()},
@@ -42,7 +43,8 @@ def record(model: Model[Any], posterior: Posterior) -> Record:
 
 def model_fields(stored: Record) -> dict[str, Any]:
     return {
-        **{name: stored[name] for name in ("name", "priors", "notes", "angles")},
+        **{name: stored[name] for name in ("name", "priors", "notes")},
+        "angles": {site: Turn(**turn) for site, turn in stored["angles"].items()},
         "observed": {site: Observed(**seen) for site, seen in stored["observed"].items()},
         "dropped_rows": tuple(stored["dropped_rows"].tolist()),
         "unnormalised": {site: Unnormalised(**x) for site, x in stored["unnormalised"].items()},

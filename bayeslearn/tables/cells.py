@@ -11,16 +11,17 @@ import pandas as pd
 
 from bayeslearn.errors import DataError
 
-# "none" and "unknown" are left out, as they are far more often true levels. Letter case matters
+# "none", "unknown" and a bare "blank" are far more often true levels. Letter case matters
 # in the short ones, since "Na" is sodium and "Nan" a name.
 _PLACEHOLDER = re.compile(
     r"[?._\u2010-\u2015\u2026\u2212-]+|NA|na|NaN|nan|NAN|NaT|\\N|-99+(\.0)?"
-    r"|(?i:[(<\[]?(missing|null|blank|empty|no data|not (available|recorded))[)>\]]?"
-    r"|<na>|#?n/a|n\. ?[ad]\.?|#(value!|div/0!|ref!|num!|null!|name\?))"
+    r"|(?i:[(<\[]?(missing|null|no data|not (available|recorded))[)>\]]?"
+    r"|[(<\[](blank|empty)[)>\]]|<na>|#?n/a|n\. ?[ad]\.?|#(value!|div/0!|ref!|num!|null!|name\?))"
 )
 # Terminal colours, HTML tags, and Markdown's emphasis or quotes around a whole cell.
 _MARKUP = re.compile(r"""\x1b\[[\d;]*m|</?[a-z]+ ?/?>|^(\*\*?|__?|[`'"])([^*]+)\1$""")
 _JOINT = re.compile(r"(?<=[^\W\d])[-_ ](?=[^\W\d])")  # as in "non-smoker" and "non smoker"
+_GENOTYPE = re.compile(r"(([a-z])/?\2)+", re.I)  # as in "Aa" and "aaBb", where case is the point
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
@@ -79,7 +80,8 @@ def refuse_placeholders(
 def refuse_twins(column: pd.Series, levels: Iterable[Any], way_out: str) -> None:
     """Refuse levels that differ only in case, spacing, Unicode form, markup or a full stop."""
     seen: dict[str, str] = {}
-    for level in map(str, levels):
+    words = list(map(str, levels))
+    for level in [] if all(map(_GENOTYPE.fullmatch, words)) else words:
         plain = unicodedata.normalize("NFKC", html.unescape(level)).casefold().strip()
         plain = _MARKUP.sub(r"\2", plain)
         joined = _JOINT.sub("", " ".join(plain.split()))

@@ -32,8 +32,8 @@ def require_aligned(
 ) -> None:
     """Refuse axes of one length whose labels differ.
 
-    Two indexes that share no label, or that have different names, may index different things, as
-    those of two samples do. `unrelated` says whether they do.
+    Two indexes with different labels or names may index different things, as those of two samples
+    do. `unrelated` says whether they do.
     """
     axes = [axis for name, value in data.items() for axis in _axes(name, value)]
     _require_one_layout(axes)
@@ -117,7 +117,7 @@ def _judge(a: Axis, b: Axis, unrelated: Callable[[Any, Any], bool]) -> None:
     if set(first) == set(second) and not named_apart:
         raise _refusal(a, b, "the same index in different orders", at)
     if a.position == b.position == 0:
-        if not ((named_apart or set(first).isdisjoint(second)) and unrelated(a.labels, b.labels)):
+        if not unrelated(a.labels, b.labels):
             raise _refusal(a, b, "different indexes", at)
     elif len(names) == 1 and None not in names and len(first) > 1:  # one dimension's coordinates
         raise _refusal(a, b, "different indexes", at)

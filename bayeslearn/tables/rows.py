@@ -26,10 +26,14 @@ def incomplete(data: Mapping[str, Any]) -> np.ndarray:
 
 def without(data: Mapping[str, Any], dropped: np.ndarray) -> dict[str, Any]:
     """Every array that is as long as the mask `dropped`, less those rows."""
-    kept = np.flatnonzero(~dropped)
+    return at(data, len(dropped), np.flatnonzero(~dropped))
+
+
+def at(data: Mapping[str, Any], count: int, rows: np.ndarray) -> dict[str, Any]:
+    """With these rows of every array that has `count` of them."""
 
     def cut(array: Any) -> Any:
-        return take(array, kept) if length(array) == len(dropped) else array
+        return take(array, rows) if length(array) == count else array
 
     return {name: changed(value, cut) for name, value in data.items()}
 

@@ -10,7 +10,7 @@ from numpyro.distributions import constraints, transforms
 from scipy import special, stats
 
 import bayeslearn as bl
-from bayeslearn.marginals import Circular
+from bayeslearn.marginals import Circular, Turn
 from bayeslearn.program.means import mean_of
 
 ANGLES = np.array([3.05, -3.1, 2.95, -3.0, 3.12, -2.9])
@@ -107,7 +107,7 @@ def test_draws_outside_the_support_are_flagged():
 
 def test_circular_marginals_are_those_of_a_wrapped_normal():
     line = stats.norm(3.1, 0.5).ppf(np.arange(0.5, 4000) / 4000)
-    angles = Circular(np.angle(np.exp(1j * line))[None], -np.pi)
+    angles = Circular(np.angle(np.exp(1j * line))[None], Turn())
     found = [angles.mean, angles.sd, *angles.interval()]
     np.testing.assert_allclose(found, [3.1, 0.5, 3.1 - 0.98, 3.1 + 0.98], atol=2e-3)
 

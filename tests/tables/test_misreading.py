@@ -318,3 +318,9 @@ def test_compare_drops_the_same_rows_from_every_model(build):
     found = bl.compare(models, build(gappy), missing="drop")
     pd.testing.assert_frame_equal(found.table, bl.compare(models, TABLE.drop([2, 5])).table)
     assert {fit.dropped_rows for fit in found.fits.values()} == {(2, 5)}
+
+
+@pytest.mark.parametrize("levels", [("AA", "Aa", "aa"), ("blank", "low", "high")])
+def test_genotypes_and_blank_controls_are_levels(levels):
+    table = {"g": list(levels) * 3, "y": np.arange(9.0) ** 2}
+    assert len(design("y ~ g", table, family=Gaussian()).columns) == 3

@@ -205,8 +205,7 @@ def sum_out(graph: FactorGraph) -> Summed | None:
     target = build_target(program, joint.arguments, joint.device)
     layout, sites = target.trace.layout, target.trace.sites
     for site in graph.entered_by(*discrete):
-        if site.name in layout:
-            sites[site.name] = replace(sites[site.name], mixed=True, centre=None, spread=None)
+        sites[site.name] = replace(sites[site.name], mixed=True, centre=None, spread=None)
 
     def terms(position: jax.Array) -> Terms:
         prior, _, jacobian = target.density.code(_on_jax(target.density.arrays), position)
