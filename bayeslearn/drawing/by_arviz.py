@@ -47,6 +47,8 @@ def draw(
             # ArviZ's use of xarray is nothing that our user could change.
             warnings.simplefilter("ignore", DeprecationWarning)
             warnings.simplefilter("ignore", FutureWarning)
+            # It guesses that axes were swapped, and ours never are.
+            warnings.filterwarnings("ignore", "Found chain dimension to be longer")
             collection = getattr(az, function)(
                 az.from_dict(groups),
                 backend="matplotlib",

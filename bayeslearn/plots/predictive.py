@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from bayeslearn.drawing.by_arviz import draw, grid, numbered
 from bayeslearn.errors import ModelError, quoted, suggestion
+from bayeslearn.marginals import nearest_turn
 from bayeslearn.models.model import Model
 from bayeslearn.models.observations import Observed
 from bayeslearn.plots import parameters
@@ -30,10 +31,8 @@ _VALUES = 20_000_000  # draws times rows
 def ppc(model: Model[Any], posterior: Posterior, names: Sequence[str], prob: float) -> Figure:
     """A calibration curve for binary data, a rootogram for counts, and otherwise densities."""
     sites, caption = _sites(model, names)
-    replicates = model.replicates(_thinned(model, posterior, _REPLICATES))
+    observed, drawn = _replicated(model, _thinned(model, posterior, _REPLICATES), [*sites.values()])
     discrete = [model.observed[site].discrete for site in sites.values()]
-    observed = [model.observed[site].values.ravel() for site in sites.values()]
-    drawn = [flat(replicates[site], 2) for site in sites.values()]
     options: dict[str, Any] = grid(len(sites))
     function = "plot_ppc_dist"
     if all(discrete) and all(
@@ -56,17 +55,14 @@ def loo_pit(model: Model[Any], posterior: Posterior, names: Sequence[str], prob:
     sites, caption = _sites(model, names)
     remarks = [caption]
     posterior = _thinned(model, posterior, _FEWEST_LOO_DRAWS)
-    replicates, observed, drawn, terms = model.replicates(posterior), [], [], []
-    for label, site in sites.items():
-        values, log_likelihood = (
-            model.observed[site].values,
-            _log_likelihood(model, posterior, site),
-        )
+    observed, drawn = _replicated(model, posterior, [*sites.values()])
+    terms = []
+    for at, (label, site) in enumerate(sites.items()):
+        values = observed[at]
         # Rows that are chosen at random are as uniform as all of them.
         rows = np.random.default_rng(posterior.seed).permutation(values.size)[:_MOST_ROWS]
-        observed.append(values.ravel()[rows])
-        drawn.append(flat(replicates[site], 2)[..., rows])
-        terms.append(flat(log_likelihood, 2)[..., rows])
+        observed[at], drawn[at] = values[rows], drawn[at][..., rows]
+        terms.append(flat(_log_likelihood(model, posterior, site), 2)[..., rows])
         if len(rows) < values.size:
             remarks.append(f"These are {len(rows):,} of the {values.size:,} values of {label!r}.")
         if unreliable := _count_unreliable(terms[-1]):
@@ -105,6 +101,21 @@ def _sites(model: Any, names: Sequence[str]) -> tuple[dict[str, str], str]:
     for name, site in sites.items():
         _require_plain_sample(name, model.observed[site])
     return sites, parameters.left_out(len(sites), len(wanted))
+
+
+def _replicated(
+    model: Model[Any], posterior: Posterior, sites: Sequence[str]
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each site's values as a vector, and replicates of them shaped (chain, draw, value)."""
+    replicates, observed, drawn = model.replicates(posterior), [], []
+    for site in sites:
+        pair = [model.observed[site].values.ravel(), flat(replicates[site], 2)]
+        if site in model.angles:  # which the data may measure in another turn than the model
+            centre = np.angle(np.exp(1j * pair[0]).mean())
+            pair = [nearest_turn(angles, centre) for angles in pair]
+        observed.append(pair[0])
+        drawn.append(pair[1])
+    return observed, drawn
 
 
 def _require_plain_sample(name: str, observed: Observed) -> None:

@@ -62,6 +62,16 @@ def test_counts_get_a_rootogram_whose_intervals_follow_prob():
     )
 
 
+@pytest.mark.slow
+def test_angles_at_the_end_of_the_turn_are_checked_in_one_piece():
+    def bearings(y):
+        numpyro.sample("y", dist.VonMises(numpyro.sample("mu", dist.Normal(3, 0.3)), 8.0), obs=y)
+
+    fit = bl.fit(bearings, {"y": np.random.default_rng(0).vonmises(3, 8, 120)}, seed=0)
+    assert all(np.ptp(line.get_xdata()) < 5 for line in fit.plot("ppc").axes[0].lines)
+    assert p_values(fit.plot("loo_pit"))[0] >= 0.01
+
+
 def several(y, won, pairs, weighted, bounded):
     mu = numpyro.sample("mu", dist.Normal())
     numpyro.sample("y", dist.Normal(mu).mask(np.arange(len(y)) > 1), obs=y)
