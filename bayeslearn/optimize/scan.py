@@ -142,7 +142,11 @@ class _Scan:
                 ranks, np.arange(len(grid.nodes)), grid.nodes
             )
         resolved = all(grid.unresolved <= _UNRESOLVED for grid in own)
-        return design, resolved * (1.0 if len(own) == 1 else min(count / wanted, 1.0))
+        if len(own) == 1:
+            return design, float(resolved)
+        # A slice that lies wholly outside the support has no maxima, and so cannot show how many
+        # nodes are enough. That round counts for nothing.
+        return design, min(count / wanted, 1.0) if resolved and wanted else 0.0
 
     def _best_mode(
         self, design: np.ndarray, group: tuple[int, ...], grids: list[ScanGrid]
