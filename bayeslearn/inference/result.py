@@ -71,7 +71,7 @@ class Fit(Shown):
     @property
     def updates(self) -> Mapping[str, str]:
         """Under Gibbs sampling, the update that each site got."""
-        return self.bound.updates(self.posterior)
+        return self.posterior.updates
 
     @property
     def seed(self) -> int:
