@@ -18,5 +18,5 @@ from .generation import normal_vectors as normal_vectors
 from .rare_events import rare_event as rare_event
 from .resampling import Bootstrap as Bootstrap
 from .resampling import bootstrap as bootstrap
-from .search.entry import Minimum as Minimum
-from .search.entry import minimize as minimize
+from .search.minimization import Minimum as Minimum
+from .search.minimization import minimize as minimize

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import require_count
-from bayeslearn.montecarlo.conventions import Result, announced
-from bayeslearn.montecarlo.noisy import Gradient, Noisy, Objective
-from bayeslearn.montecarlo.tails import HEAVY_TAIL, has_heavy_tail
+from bayeslearn.montecarlo.conventions import Result, warn_of
+from bayeslearn.montecarlo.diagnostics import HEAVY_TAIL, has_heavy_tail
+from bayeslearn.montecarlo.gradients import Gradient, NoisyFunction, Objective
 
-_CURVATURE_DRAWS = 2048
+_CURVATURE_DRAWS = 2048  # enough to scale a step. The final standard error gets four times as many.
 _SIGNAL = 0.2  # a difference of gradients spans about this many sd of their noise
 
 
@@ -90,69 +90,69 @@ def stochastic_counterpart(
     from scipy import optimize
 
     require_count("size", size, 16)
-    setting = Objective(f, start, noise, bounds, seed)
-    draws, history = setting.draw(size), [setting.start]
-    setting.values(setting.start, draws)
+    problem = Objective(f, start, noise, bounds, seed)
+    draws, history = problem.draw(size), [problem.start]
+    problem.values(problem.start, draws)
 
     def mean(x: np.ndarray) -> float:
-        value = setting.values(setting.clip(x), draws, strict=False).mean()
+        value = problem.values(problem.clip(x), draws, strict=False).mean()
         # Outside the bounds it slopes back in, so that the line searches can stay local.
-        outside = np.sum(np.abs(x - setting.clip(x)) / setting.reach)
+        outside = np.sum(np.abs(x - problem.clip(x)) / problem.typical_step)
         return value + (abs(value) + 1e-300) * outside if np.isfinite(value) else 1e300
 
     with np.errstate(all="ignore"):
         found = optimize.minimize(
             mean,
-            setting.start,
+            problem.start,
             method="Powell",
-            callback=lambda x: history.append(setting.clip(x)),
-            options={"direc": np.diag(setting.reach), "ftol": 1e-10},
+            callback=lambda x: history.append(problem.clip(x)),
+            options={"direc": np.diag(problem.typical_step), "ftol": 1e-10},
         )
-    x = setting.clip(found.x)
-    curvature, widths = _curvature(setting, x, 1e-2 * setting.reach, draws[: 4 * _CURVATURE_DRAWS])
-    rows = setting.gradients(x, widths / 4, draws)
-    return _result(setting, x, rows, curvature, history, "the sample's mean was minimised")
+    x = problem.clip(found.x)
+    curvature, widths = _curvature(
+        problem, x, 1e-2 * problem.typical_step, draws[: 4 * _CURVATURE_DRAWS]
+    )
+    rows = problem.gradients(x, widths / 4, draws)
+    return _result(problem, x, rows, curvature, history, "the sample's mean was minimised")
 
 
-def _descend(setting: Noisy, steps: int, batch: int) -> Approximation:
+def _descend(problem: NoisyFunction, steps: int, batch: int) -> Approximation:
     require_count("steps", steps, 16)
     require_count("batch", batch, 2)
-    x, strides, last = setting.start, setting.reach, np.zeros(len(setting.start))
+    x, step_sizes, last = problem.start, problem.typical_step, np.zeros(len(problem.start))
     history = [x]
     for _ in range(steps // 4):  # Rprop (Riedmiller and Braun 1993)
-        signs = np.sign(setting.slope(x, strides, setting.draw(batch)))
-        signs *= setting.free(x, signs)
+        signs = np.sign(problem.mean_gradient(x, step_sizes, problem.draw(batch)))
+        signs *= problem.free(x, signs)
         growth = 1 + signs * last / 2
-        strides, last = np.maximum(strides * growth, setting.floor(x)), signs
-        history.append(x := setting.clip(x - signs * strides))
-    widths, gradients = strides, []
+        step_sizes, last = np.maximum(step_sizes * growth, problem.min_width(x)), signs
+        history.append(x := problem.clip(x - signs * step_sizes))
+    widths, gradients = step_sizes, []
     for step in range(1, (count := steps - steps // 4) + 1):
         if step in (1, 4, 16, 64):
-            draws = setting.draw(_CURVATURE_DRAWS)
-            curvature, widths = _curvature(setting, x, widths, draws)
+            draws = problem.draw(_CURVATURE_DRAWS)
+            curvature, widths = _curvature(problem, x, widths, draws)
             # The curvature is only local, so a step may not go far beyond where it was measured.
-            limits = np.maximum(30 * widths, setting.reach)
-        gradients.append(setting.slope(x, widths * step ** (-1 / 6), setting.draw(batch)))
-        move = _newton(curvature, setting.free(x, gradients[-1]), gradients[-1])
+            limits = np.maximum(30 * widths, problem.typical_step)
+        gradients.append(problem.mean_gradient(x, widths * step ** (-1 / 6), problem.draw(batch)))
+        move = _solve_free(curvature, problem.free(x, gradients[-1]), gradients[-1])
         move *= (1 + step / 4) ** -0.7
-        history.append(x := setting.clip(x - move / max(1, np.abs(move / limits).max())))
+        history.append(x := problem.clip(x - move / max(1, np.abs(move / limits).max())))
     kept = count - count // 6
     x, rows = np.mean(history[-kept:], axis=0), np.array(gradients[-kept:])
-    curvature, _ = _curvature(setting, x, widths, setting.draw(4 * _CURVATURE_DRAWS))
-    return _result(setting, x, rows, curvature, history, "the steps were used up")
+    curvature, _ = _curvature(problem, x, widths, problem.draw(4 * _CURVATURE_DRAWS))
+    return _result(problem, x, rows, curvature, history, "the steps were used up")
 
 
-def _newton(curvature: np.ndarray, free: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """Newton's step over the free variables, for a gradient or for each column of them."""
-    if free.all():
-        return np.linalg.solve(curvature, gradients)
+def _solve_free(curvature: np.ndarray, free: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The inverse curvature times a gradient, or each column of them, over the free variables."""
     moves = np.zeros_like(gradients)
     moves[free] = np.linalg.solve(curvature[np.ix_(free, free)], gradients[free])
     return moves
 
 
 def _curvature(
-    setting: Noisy, x: np.ndarray, widths: np.ndarray, draws: np.ndarray
+    problem: NoisyFunction, x: np.ndarray, widths: np.ndarray, draws: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean gradient's Jacobian, made positive, and the half-widths that measured it.
 
@@ -160,15 +160,17 @@ def _curvature(
     curvature where single draws have steps or kinks.
     """
     few = draws[: _CURVATURE_DRAWS // 2]
-    widest = np.minimum((setting.high - setting.low) / 4, np.maximum(setting.reach, np.abs(x) / 4))
+    widest = np.minimum(
+        (problem.high - problem.low) / 4, np.maximum(problem.typical_step, np.abs(x) / 4)
+    )
     for _ in range(12):
-        change = 2 * widths * np.abs(setting.diagonal(x, widths, few))
-        wanted = _SIGNAL * setting.gradients(x, widths / 2, few).std(axis=0)
+        change = 2 * widths * np.abs(problem.diagonal(x, widths, few))
+        wanted = _SIGNAL * problem.gradients(x, widths / 2, few).std(axis=0)
         factors = np.clip((wanted + 1e-300) / (change + 1e-150 * wanted + 1e-301), 0.2, 5)
-        earlier, widths = widths, np.clip(widths * factors, setting.floor(x), widest)
+        earlier, widths = widths, np.clip(widths * factors, problem.min_width(x), widest)
         if np.all(np.abs(np.log(widths / earlier)) < 0.5):
             break
-    scaled = setting.jacobian(x, widths, draws)
+    scaled = problem.jacobian(x, widths, draws)
     units = np.sqrt(np.maximum(np.abs(np.diag(scaled)), 1e-60))
     left, sizes, right = np.linalg.svd(scaled := scaled / np.outer(units, units))
     if np.linalg.eigvals(scaled).real.min() <= 1e-9:  # uphill or flat in some direction
@@ -177,7 +179,7 @@ def _curvature(
 
 
 def _result(
-    setting: Noisy,
+    problem: NoisyFunction,
     x: np.ndarray,
     gradients: np.ndarray,
     curvature: np.ndarray,
@@ -185,10 +187,10 @@ def _result(
     reason: str,
 ) -> Approximation:
     """The error of x is that of the mean gradient, through the inverse curvature."""
-    slope, margin = gradients.mean(axis=0), setting.floor(x)
-    x = np.where((x - setting.low < margin) & (slope > 0), setting.low, x)
-    x = np.where((setting.high - x < margin) & (slope < 0), setting.high, x)
-    moves = _newton(curvature, setting.free(x, slope), gradients.T).T
+    slope, margin = gradients.mean(axis=0), problem.min_width(x)
+    x = np.where((x - problem.low < margin) & (slope > 0), problem.low, x)
+    x = np.where((problem.high - x < margin) & (slope < 0), problem.high, x)
+    moves = _solve_free(curvature, problem.free(x, slope), gradients.T).T
     x_se, problems = moves.std(axis=0, ddof=1) / np.sqrt(len(moves)), []
     if np.any(np.abs(moves.mean(axis=0)) > 3 * x_se + margin):
         problems.append(
@@ -196,10 +198,10 @@ def _result(
             "a minimum or a rising root, or start nearer to it."
         )
     value, se, averaged = None, None, list(moves.T)
-    if isinstance(setting, Objective):
-        values = setting.values(x, setting.draw(8 * _CURVATURE_DRAWS))
+    if isinstance(problem, Objective):
+        values = problem.values(x, problem.draw(8 * _CURVATURE_DRAWS))
         value, se = float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
         averaged.append(values)
     problems += [HEAVY_TAIL] * any(map(has_heavy_tail, averaged))
-    x, x_se, path = (np.reshape(a, (-1, *setting.shape)) for a in (x, x_se, history))
-    return Approximation(x[0], x_se[0], value, se, reason, setting.seed, announced(problems), path)
+    x, x_se, path = (np.reshape(a, (-1, *problem.shape)) for a in (x, x_se, history))
+    return Approximation(x[0], x_se[0], value, se, reason, problem.seed, warn_of(problems), path)

@@ -7,20 +7,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import special
 
-from bayeslearn.errors import ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, announced, require_choice, tails
-from bayeslearn.montecarlo.distributions import Distribution, standard_normal
-from bayeslearn.montecarlo.importance import Columns, DefensiveMixture, Integrand, Weighted
-from bayeslearn.montecarlo.tails import FEW, HEAVY_TAIL
-from bayeslearn.montecarlo.tally import FEWEST_HITS, Tally
+from bayeslearn.errors import ModelError, require_choice, require_count
+from bayeslearn.montecarlo.conventions import Result, tails, warn_of
+from bayeslearn.montecarlo.diagnostics import HEAVY_TAIL, MIN_EVENTS, MIN_VARIANCE_TERMS
+from bayeslearn.montecarlo.distributions import Distribution, normal
+from bayeslearn.montecarlo.importance import Columns, DefensiveMixture, Integrand, WeightedDraws
+from bayeslearn.montecarlo.moments import RunningMoments
 
-_SIZE, _MAX_SIZE = 100_000, 10**7
 _METHODS = ("crude", "antithetic", "sobol")
-_VALUES_PER_BLOCK = 2**20
-_SCRAMBLES = 32
+_SIZE, _MAX_SIZE = 100_000, 10**7  # the default size, and the default limit under a relative error
+_VALUES_PER_BLOCK = 2**20  # bounds the memory
+_SCRAMBLES = 32  # independent Sobol sequences, whose spread gives the standard error
 _BITS = 30  # of a Sobol point that are scrambled, at a cost that is cubic in their number
-_PROBES, _FEWEST_TO_PROBE = 4096, 100
-_SLIGHT_SKEWNESS = 0.01
+PILOT_SIZE = 4096  # the most evaluations that are spent on checking the tails
+_MIN_SIZE_FOR_PILOT = 100  # a shorter run is too rough for a missed tail to stand out
+_NEGLIGIBLE_SKEWNESS = 0.01  # it would move a 95% limit by under 1%
 _TOO_RARE = (
     "Rare values matter, and too few came up for a standard error. Use more points, or a proposal "
     "that favours them."
@@ -65,7 +66,7 @@ class Estimate(Result):
         ends = tails(prob)
         if not self.is_proportion:
             limits = special.stdtrit(self.degrees_of_freedom, ends)
-            if abs(self.skewness) > _SLIGHT_SKEWNESS:  # the Cornish-Fisher term (Johnson 1978)
+            if abs(self.skewness) > _NEGLIGIBLE_SKEWNESS:  # the Cornish-Fisher term (Johnson 1978)
                 limits[int(self.skewness > 0)] += self.skewness * (2 * limits[1] ** 2 + 1) / 6
             return self.value + self.se * limits
         hits = round(self.value * self.size)
@@ -81,68 +82,74 @@ def average(
     seed: int,
     rng: np.random.Generator,
 ) -> Estimate:
-    """Average the values at the source's points, or if those miss a part, at a wider mixture's."""
+    """Average over draws from the proposal, or from a defensive mixture if those miss a part."""
     require_choice("method", method, _METHODS)
     if size is None:
         size = _SIZE if relative_error is None else _MAX_SIZE
     require_count("size", size, 2 * _SCRAMBLES if method == "sobol" else 4)
     if relative_error is not None and not 0 < relative_error < np.inf:
         raise ModelError(f"relative_error must be a positive number, not {relative_error!r}.")
-    plan = _Plan(method, size, relative_error, seed, rng)
-    mixture, probes = DefensiveMixture(integrand, rng), list[Weighted]()
-    for result, tally in plan.stages(integrand.values, integrand.source):
-        if size >= _FEWEST_TO_PROBE and mixture.reaches_further and not tally.scarcity():
-            probes = probes or _probes(mixture, tally, size, rng)
-            if any(map(tally.misses, probes)):
-                result = _defensive(plan, mixture, result)
+    run = _Run(method, size, relative_error, seed, rng)
+    mixture, pilots = DefensiveMixture(integrand, rng), list[WeightedDraws]()
+    for result, moments in run.stages(integrand.values, integrand.proposal):
+        if (
+            size >= _MIN_SIZE_FOR_PILOT
+            and mixture.extends_proposal
+            and not moments.too_few_events()
+        ):
+            pilots = pilots or _pilots(mixture, moments, size, rng)
+            if any(map(moments.misses_tail, pilots)):
+                result = _defensive(run, mixture, result)
                 break
-    announced(result.problems)
+    warn_of(result.problems)
     return result
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Run:
     method: str
     size: int
     relative_error: float | None
     seed: int
     rng: np.random.Generator
 
-    def stages(self, columns: Columns, source: Distribution) -> Iterator[tuple[Estimate, Tally]]:
+    def stages(
+        self, columns: Columns, proposal: Distribution
+    ) -> Iterator[tuple[Estimate, RunningMoments]]:
         """The estimate so far, until the size or the relative error is reached.
 
         A relative error never ends a run before the default size, since a shorter one is the
         likelier to look precise the more it has missed.
         """
-        points = _Points(source, self.method, self.rng)
-        tally = Tally(_SCRAMBLES if self.method == "sobol" else 1)
+        points = _Points(proposal, self.method, self.rng)
+        moments = RunningMoments(_SCRAMBLES if self.method == "sobol" else 1)
         goal = self.size if self.relative_error is None else min(self.size, _SIZE)
         while True:
             for blocks in points.up_to(goal):
-                tally.add([_finite(columns, draws) for draws in blocks])
-            result = self._result(tally, points.count)
+                moments.add([_finite(columns, draws) for draws in blocks])
+            result = self._result(moments, points.count)
             if self.relative_error is None:
                 break
             shortfall = result.relative_error / self.relative_error
             # Values that have hardly varied yet say nothing of their variance.
-            is_varied = tally.departures >= (FEWEST_HITS if goal < self.size else 1)
-            if shortfall <= 1 and tally.hits >= FEWEST_HITS and is_varied:
+            is_varied = moments.off_median >= (MIN_EVENTS if goal < self.size else 1)
+            if shortfall <= 1 and moments.nonzero >= MIN_EVENTS and is_varied:
                 result = replace(result, reason="relative_error was met")
                 break
             if goal >= self.size:
                 unmet = f"{points.count:,} points did not reach the relative error asked for."
                 result = replace(result, problems=(unmet, *result.problems))
                 break
-            yield result, tally
+            yield result, moments
             growth = np.clip(1.1 * min(shortfall, 4) ** 2, 1.25, 8)
             growth = 2 if self.method == "sobol" or not is_varied else growth
             goal = min(int(growth * points.count), self.size)
-        yield result, tally
+        yield result, moments
 
-    def _result(self, tally: Tally, count: int) -> Estimate:
-        value, se, freedom, skewness = tally.estimate()
-        is_proportion = self.method == "crude" and tally.is_binary
-        if not tally.departures and not is_proportion:
+    def _result(self, moments: RunningMoments, count: int) -> Estimate:
+        value, se, df, skewness = moments.estimate()
+        is_proportion = self.method == "crude" and moments.is_binary
+        if not moments.off_median and not is_proportion:
             se = np.inf  # a value that has not come up may be of any size
         return Estimate(
             value,
@@ -151,59 +158,62 @@ class _Plan:
             self.method,
             "size was reached",
             self.seed,
-            problems=tuple(tally.scarcity() or [HEAVY_TAIL] * tally.has_heavy_tail()),
-            degrees_of_freedom=freedom,
+            problems=tuple(moments.too_few_events() or [HEAVY_TAIL] * moments.has_heavy_tail()),
+            degrees_of_freedom=df,
             is_proportion=is_proportion,
             skewness=skewness,
         )
 
 
-def _probes(
-    mixture: DefensiveMixture, tally: Tally, size: int, rng: np.random.Generator
-) -> list[Weighted]:
-    """Two rounds of points, each of which aims the mixture at what lies beyond the tally's."""
-    count = min(_PROBES // 2, 1 + size // 8, 1 + _VALUES_PER_BLOCK // mixture.dimension)
-    rounds: list[Weighted] = []
-    with suppress(ArithmeticError, LookupError, ValueError):  # f may serve only likely draws
+def _pilots(
+    mixture: DefensiveMixture, moments: RunningMoments, size: int, rng: np.random.Generator
+) -> list[WeightedDraws]:
+    """Two pilot samples. After each, the mixture adapts to what lies beyond the values seen."""
+    count = min(PILOT_SIZE // 2, 1 + size // 8, 1 + _VALUES_PER_BLOCK // mixture.dimension)
+    rounds: list[WeightedDraws] = []
+    with suppress(ArithmeticError, LookupError, ValueError):  # f may fail on unlikely draws
         for _ in range(2):
-            rounds.append(probes := mixture(rng.standard_normal((count, mixture.dimension))))
-            mixture.aim(probes, tally.excess(probes))
+            rounds.append(pilot := mixture(rng.standard_normal((count, mixture.dimension))))
+            mixture.adapt(pilot, moments.excess(pilot))
     return rounds
 
 
-def _defensive(plan: _Plan, mixture: DefensiveMixture, plain: Estimate) -> Estimate:
-    """A fresh run. It weights only departures from the plain value, so a constant adds no noise."""
+def _defensive(run: _Run, mixture: DefensiveMixture, plain: Estimate) -> Estimate:
+    """A new run from the mixture, centred on the plain value so that a constant adds no noise."""
     centre, outermost = plain.value, 0.0
 
     def columns(normals: np.ndarray) -> np.ndarray:
         nonlocal outermost
         values = (points := mixture(normals)).values
         with np.errstate(invalid="ignore"):
-            values[:, 0] -= centre * points.masses
+            values[:, 0] -= centre * points.proposal_weights
         is_finite = np.isfinite(values).all(axis=1)
         outermost += np.abs(values[points.is_outermost, 0]).sum() if is_finite.all() else np.inf
         values[~is_finite] = 0
         values[:, 0] += centre
         return values
 
-    for result, tally in plan.stages(columns, standard_normal(mixture.dimension)):
+    for result, moments in run.stages(columns, normal(np.zeros(mixture.dimension))):
         # While the furthest points that can be drawn still matter, those beyond them do too.
-        if outermost > result.size * tally.precision():
+        if outermost > result.size * moments.resolution():
             result = replace(result, problems=(HEAVY_TAIL,))
             break
-    # A heavy tail that widening has not tamed, as from a pole inside a box, gets no second chance.
-    fewest, problem = (FEW, HEAVY_TAIL) if HEAVY_TAIL in plain.problems else (3, _TOO_RARE)
-    if not result.problems and tally.is_ruled_by(min(fewest, result.size // 200)):
+    # Widening does not cure every heavy tail, such as that from a pole inside a box. So if the
+    # plain run had one, the variance must now rest on many values.
+    fewest, problem = (
+        (MIN_VARIANCE_TERMS, HEAVY_TAIL) if HEAVY_TAIL in plain.problems else (3, _TOO_RARE)
+    )
+    if not result.problems and moments.variance_rests_on(min(fewest, result.size // 200)):
         result = replace(result, problems=(problem,))
-    return replace(result, method=f"{plan.method}, defensive")
+    return replace(result, method=f"{run.method}, defensive")
 
 
 class _Points:
-    """Blocks of draws, each with its antithetic twin if it has one. Scrambles share a block."""
+    """Blocks of draws, in pairs if antithetic. A Sobol block has rows from every scramble."""
 
-    def __init__(self, source: Distribution, method: str, rng: np.random.Generator) -> None:
-        self._source, self._method, self._rng, self.count = source, method, rng, 0
-        self._shape = np.shape(source.example())
+    def __init__(self, proposal: Distribution, method: str, rng: np.random.Generator) -> None:
+        self._source, self._method, self._rng, self.count = proposal, method, rng, 0
+        self._shape = np.shape(proposal.example())
         dimension = int(np.prod(self._shape))
         self._block = min(2 ** int(np.log2(max(_VALUES_PER_BLOCK // dimension, 1))), 2**16)
         if method == "sobol":

@@ -10,19 +10,19 @@ from scipy.sparse import csgraph
 
 from bayeslearn.errors import DataError, ModelError, require_count
 from bayeslearn.montecarlo.averaging import Estimate
-from bayeslearn.montecarlo.conventions import Result, announced, in_order, labels_of, numbers
-from bayeslearn.montecarlo.stationary import TOO_WEAKLY_JOINED, stationary_law
-from bayeslearn.montecarlo.tails import skewness_of_mean
-from bayeslearn.montecarlo.transitions import Matrix, as_sparse, normalised, row_sums, weights
+from bayeslearn.montecarlo.conventions import Result, aligned, finite_array, labels_of, warn_of
+from bayeslearn.montecarlo.diagnostics import skewness_of_mean
+from bayeslearn.montecarlo.stationary import NEARLY_REDUCIBLE, stationary_distribution
+from bayeslearn.montecarlo.transitions import Matrix, as_sparse, nonnegative_matrix, normalised
 from bayeslearn.runtime.pickling import Portable
 from bayeslearn.runtime.seeds import seeded
 
 if TYPE_CHECKING:
-    from bayeslearn.montecarlo.paths import Walker
+    from bayeslearn.montecarlo.paths import Simulator
 
 _SUM_TOLERANCE = 1e-6  # lets float32 rows pass
-_MOST_CYCLE_STEPS = 10**8
-_PAGERANK_SWEEPS = 300
+_MAX_CYCLE_STEPS = 10**8  # expected in all the cycles, which take seconds
+_PAGERANK_SWEEPS = 300  # enough for a damping up to about 0.9, beyond which a solve is used
 _MISSED_CYCLES = (
     "The cycles miss rare ones that matter, so the estimate and its error cannot be trusted. "
     "Raise size=, or take stationary() @ reward."
@@ -74,17 +74,17 @@ class MarkovChain(Portable):
     """
 
     def __init__(self, P: Any) -> None:
-        matrix = weights("P", P)
-        totals = row_sums(matrix)
+        matrix = nonnegative_matrix("P", P)
+        totals = matrix.sum(axis=1)
         if len(wrong := np.flatnonzero(np.abs(totals - 1) > _SUM_TOLERANCE)):
             transposed = np.allclose(matrix.sum(axis=0), 1)
             raise ModelError(
                 f"Each row of P must sum to 1, but row {wrong[0]} sums to {totals[wrong[0]]:.9g}."
                 + (" Its columns do, so pass its transpose." if transposed else "")
             )
-        self._hold(normalised(matrix, totals), np.zeros(len(totals), bool), labels_of(P))
+        self._store(normalised(matrix, totals), np.zeros(len(totals), bool), labels_of(P))
 
-    def _hold(self, matrix: Matrix, dangling: np.ndarray, labels: Any) -> None:
+    def _store(self, matrix: Matrix, dangling: np.ndarray, labels: Any) -> None:
         self._matrix, self._dangling, self._labels = matrix, dangling, labels
         self.size: int = len(dangling)
 
@@ -94,13 +94,13 @@ class MarkovChain(Portable):
 
         A state with no links stays where it is, and in `pagerank` it jumps.
         """
-        matrix = weights("links", links)
-        if (dangling := row_sums(matrix) == 0).any():
-            matrix = weights("links", matrix + sparse.diags_array(1.0 * dangling))
-        if not np.isfinite(totals := row_sums(matrix)).all():
+        matrix = nonnegative_matrix("links", links)
+        if (dangling := matrix.sum(axis=1) == 0).any():
+            matrix = nonnegative_matrix("links", matrix + sparse.diags_array(1.0 * dangling))
+        if not np.isfinite(totals := matrix.sum(axis=1)).all():
             raise ModelError("The links of a state sum to more than float64 holds. Rescale them.")
         chain = cls.__new__(cls)
-        chain._hold(normalised(matrix, totals), dangling, labels_of(links))
+        chain._store(normalised(matrix, totals), dangling, labels_of(links))
         return chain
 
     def __repr__(self) -> str:
@@ -110,8 +110,14 @@ class MarkovChain(Portable):
         """A path of `steps` states. The first is `start`, or is drawn from it if it is a law."""
         seed, rng = seeded(seed)
         require_count("steps", steps, 1)
-        first = rng.choice(self.size, p=self._law(start)) if np.ndim(start) else self._state(start)
-        return _path(np.concatenate([[first], *self._walker.blocks(first, steps - 1, rng)]), seed)
+        first = (
+            rng.choice(self.size, p=self._distribution(start))
+            if np.ndim(start)
+            else self._state(start)
+        )
+        return _path(
+            np.concatenate([[first], *self._simulator.blocks(first, steps - 1, rng)]), seed
+        )
 
     def stationary(self) -> np.ndarray:
         """The one law with `law @ P == law`. The chain may be periodic or have transient states."""
@@ -122,7 +128,7 @@ class MarkovChain(Portable):
     ) -> PowerIteration:
         """Multiply a law, uniform by default, by P until it stops changing at its limit."""
         require_count("max_steps", max_steps, 1)
-        law, flows, changes, has_stalled = self._law(start), self._matrix.T, [], False
+        law, flows, changes, has_stalled = self._distribution(start), self._matrix.T, [], False
         for _ in range(max_steps):
             earlier, law = law, flows @ law
             changes.append(change := np.abs(law - earlier).sum())
@@ -131,13 +137,15 @@ class MarkovChain(Portable):
             has_stalled = change <= max(tolerance * (1 - rate), 1e-15)
             # A slow leak between parts of the chain shows in no step, however far it has to go.
             if has_stalled and self._distance_to_limit(law) <= max(10 * tolerance, 1e-9):
-                return PowerIteration(law, True, "the law stopped changing", np.array(changes))
+                return PowerIteration(
+                    law, True, "the distribution stopped changing", np.array(changes)
+                )
         reason = "max_steps was reached"
         if has_stalled:
             reason = "parts of the chain reach each other too rarely"
         elif (period := max(map(self._period_of, self._closed_classes))) > 1:
             reason = f"the chain has period {period}"
-        announced([f"Power iteration did not converge: {reason}. Use stationary()."])
+        warn_of([f"Power iteration did not converge: {reason}. Use stationary()."])
         return PowerIteration(law, False, reason, np.array(changes))
 
     def is_irreducible(self) -> bool:
@@ -150,7 +158,7 @@ class MarkovChain(Portable):
 
     def is_reversible(self, law: Any = None) -> bool:
         """Whether detailed balance holds for `law`, which is by default the stationary one."""
-        law = self._stationary if law is None else self._law(law)
+        law = self._stationary if law is None else self._distribution(law)
         flows = self._matrix * law[:, None]
         return bool((flows - (1 + 2e-8) * flows.T).max() <= 1e-300)
 
@@ -162,11 +170,11 @@ class MarkovChain(Portable):
         if not 0 <= damping < 1:
             raise ModelError(f"damping is at least 0 and below 1, not {damping!r}.")
         follows, flows = damping * ~self._dangling, self._matrix.T
-        ranks = landing = self._law(jump)
+        ranks = landing = self._distribution(jump)
         leaves = 1 - follows
-        for sweep in range(1, _PAGERANK_SWEEPS + 1):
+        for _ in range(_PAGERANK_SWEEPS):
             earlier, ranks = ranks, flows @ (follows * ranks) + (leaves @ ranks) * landing
-            if sweep % 3 == 0 and (np.abs(ranks - earlier) <= 1e-12 * (1 - damping) * ranks).all():
+            if (np.abs(ranks - earlier) <= 1e-12 * (1 - damping) * ranks).all():
                 return ranks / ranks.sum()
         # Rare jumps need a solve. They pass through one extra state, which keeps the matrix sparse.
         blocks = [
@@ -196,17 +204,17 @@ class MarkovChain(Portable):
             raise ModelError(f"reward needs {self.size} numbers, and discount one from 0 to 1.")
         if discount < 1 and start is None:
             raise ModelError("A discounted reward depends on where its cycles begin. Pass start=.")
-        start = self._regeneration(start, size)
+        start = self._regeneration_state(start, size)
         totals, lengths = np.zeros(size + 1), np.zeros(size + 1, int)
         totals[0], lengths[0], cycle = rewards[start], 1, 0
-        for states in self._walker.blocks(start, 2**62, rng):
+        for states in self._simulator.blocks(start, 2**62, rng):
             returns, clock = states == start, np.arange(len(states))
             ages = clock - np.maximum.accumulate(np.where(returns, clock, -lengths[cycle]))
-            owners = np.minimum(np.cumsum(returns), size - cycle)
-            earned = np.bincount(owners, rewards[states] * discount**ages)
+            cycle_of_step = np.minimum(np.cumsum(returns), size - cycle)
+            earned = np.bincount(cycle_of_step, rewards[states] * discount**ages)
             totals[cycle : cycle + len(earned)] += earned
-            lengths[cycle : cycle + len(earned)] += np.bincount(owners)
-            if (cycle := cycle + owners[-1]) == size:
+            lengths[cycle : cycle + len(earned)] += np.bincount(cycle_of_step)
+            if (cycle := cycle + cycle_of_step[-1]) == size:
                 break
         return Cycles(totals[:-1], lengths[:-1], seed)
 
@@ -216,9 +224,9 @@ class MarkovChain(Portable):
         value, size = cycles.rewards.sum() / cycles.lengths.sum(), len(cycles.lengths)
         residuals = cycles.rewards - value * cycles.lengths
         se = residuals.std(ddof=1) / cycles.lengths.mean() / np.sqrt(size)
-        # Cycles that are rare but long or rich may not have come up. The stationary law knows.
+        # Cycles that are rare but long or rich may not have come up. The exact means show that.
         law, rewards = self._stationary, self._per_state("reward", reward)
-        start = self._regeneration(options.get("start"), size)
+        start = self._regeneration_state(options.get("start"), size)
         if (discount := options.get("discount", 1)) == 1:
             exact = law @ rewards
         else:
@@ -235,14 +243,14 @@ class MarkovChain(Portable):
             "regenerative",
             "size was reached",
             cycles.seed,
-            problems=announced([_MISSED_CYCLES] * is_off),
+            problems=warn_of([_MISSED_CYCLES] * is_off),
             degrees_of_freedom=size - 1,
             skewness=skewness_of_mean(residuals),
         )
 
     def _discounted_visits(self, start: int, discount: float) -> np.ndarray:
         """The mean visits to each state in a cycle, of which the k-th counts `discount ** k`."""
-        away, visits, flows = self._law(start), np.zeros(self.size), self._matrix.T
+        away, visits, flows = self._distribution(start), np.zeros(self.size), self._matrix.T
         while away.sum() > 1e-16:
             visits += away
             away = discount * (flows @ away)
@@ -250,10 +258,10 @@ class MarkovChain(Portable):
         return visits
 
     @cached_property
-    def _walker(self) -> "Walker":
-        from bayeslearn.montecarlo.paths import Walker  # nothing else here needs JAX
+    def _simulator(self) -> "Simulator":
+        from bayeslearn.montecarlo.paths import Simulator  # nothing else here needs JAX
 
-        return Walker(self._graph)
+        return Simulator(self._graph)
 
     @cached_property
     def _graph(self) -> sparse.csr_array:
@@ -285,17 +293,17 @@ class MarkovChain(Portable):
 
     @cached_property
     def _stationary(self) -> np.ndarray:
-        self._recurrent("stationary law")
+        self._recurrent("stationary distribution")
         if np.isnan(self._within_classes).any():
-            raise ModelError(TOO_WEAKLY_JOINED)
+            raise ModelError(NEARLY_REDUCIBLE)
         return self._within_classes
 
     @cached_property
     def _within_classes(self) -> np.ndarray:
-        """Each closed class's own stationary law on its states, and 0 on transient ones."""
+        """Each closed class's own stationary distribution, and 0 on transient states."""
         laws = np.zeros(self.size)
         for states in self._closed_classes:
-            laws[states] = stationary_law(self._within(states)) if len(states) > 1 else 1
+            laws[states] = stationary_distribution(self._within(states)) if len(states) > 1 else 1
         return laws
 
     def _distance_to_limit(self, law: np.ndarray) -> float:
@@ -321,12 +329,12 @@ class MarkovChain(Portable):
         sources, targets = within.nonzero()
         return int(np.gcd.reduce(depths[sources] + 1 - depths[targets]))
 
-    def _regeneration(self, start: int | None, size: int) -> int:
+    def _regeneration_state(self, start: int | None, size: int) -> int:
         start = int(self._stationary.argmax()) if start is None else self._state(start)
-        if size > _MOST_CYCLE_STEPS * (share := self._stationary[start]):
+        if size > _MAX_CYCLE_STEPS * (share := self._stationary[start]):
             raise ModelError(
                 f"The chain spends {share:.3g} of its time in state {start}, so {size:,} returns "
-                f"would take over {_MOST_CYCLE_STEPS:,} steps. Choose another start or fewer."
+                f"would take over {_MAX_CYCLE_STEPS:,} steps. Choose another start or fewer."
             )
         return start
 
@@ -343,14 +351,16 @@ class MarkovChain(Portable):
             and set(given.index) == {*range(self.size)}
         ):
             given = given.sort_index()  # its index numbers the states
-        return numbers(name, in_order(given, self._labels))
+        return finite_array(name, aligned(given, self._labels))
 
-    def _law(self, given: Any) -> np.ndarray:
+    def _distribution(self, given: Any) -> np.ndarray:
         if given is None:
             return np.full(self.size, 1 / self.size)
         if not np.ndim(given):
             return 1.0 * (np.arange(self.size) == self._state(given))
-        law = self._per_state("A law", given)
+        law = self._per_state("A distribution", given)
         if law.shape != (self.size,) or law.min() < 0 or abs(law.sum() - 1) > _SUM_TOLERANCE:
-            raise DataError(f"A law is {self.size} probabilities that sum to 1, not {law}.")
+            raise DataError(
+                f"A distribution is {self.size} probabilities that sum to 1, not {law}."
+            )
         return law / law.sum()

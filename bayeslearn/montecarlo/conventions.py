@@ -7,17 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayeslearn.errors import (
-    DataError,
-    FitWarning,
-    ModelError,
-    quoted,
-    require_probability,
-    suggestion,
-)
+from bayeslearn.errors import DataError, FitWarning, ModelError, require_probability
 from bayeslearn.runtime.pickling import Portable
-
-_BOUNDS = "bounds is a (low, high) pair, or a list with such a pair for each variable."
 
 
 class Result(Portable):
@@ -37,8 +28,8 @@ def _brief(value: Any) -> str:
     return "" if value is None or value == () else repr(value)
 
 
-def announced(problems: Sequence[str]) -> tuple[str, ...]:
-    """Reasons not to trust a result, which are also given as a warning."""
+def warn_of(problems: Sequence[str]) -> tuple[str, ...]:
+    """Raise one warning for any problems, and return them for the result to keep."""
     if problems:
         warnings.warn(" ".join(problems), FitWarning, stacklevel=3)
     return tuple(problems)
@@ -64,24 +55,18 @@ def require_same_order(what: str, values: Any, table: Any) -> None:
         )
 
 
-def in_order(values: Any, labels: Any) -> Any:
+def aligned(values: Any, labels: Any) -> Any:
     """A Series, or a square DataFrame, with each axis that has these labels put in their order."""
-    for axis, own in enumerate(values.axes if hasattr(values, "iloc") else ()):
-        if _is_shuffled(own, labels):
+    for axis, index in enumerate(values.axes if hasattr(values, "iloc") else ()):
+        if _is_shuffled(index, labels):
             values = values.reindex(labels, axis=axis)
     return values
 
 
-def _is_shuffled(own: Any, labels: Any) -> bool:
-    if own is None or labels is None or len(own) != len(labels):
+def _is_shuffled(index: Any, labels: Any) -> bool:
+    if index is None or labels is None or len(index) != len(labels):
         return False
-    return not own.equals(labels) and bool(own.isin(labels).all())
-
-
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        hint = suggestion(str(value), choices)
-        raise ModelError(f"{name} is one of {quoted(choices)}, not {value!r}.{hint}")
+    return not index.equals(labels) and bool(index.isin(labels).all())
 
 
 def unmasked(values: Any) -> Any:
@@ -96,7 +81,7 @@ def floats(name: str, values: Any, copy: bool | None = None) -> np.ndarray:
         raise DataError(f"{name} must be an array of numbers: {error}") from error
 
 
-def numbers(name: str, values: Any) -> np.ndarray:
+def finite_array(name: str, values: Any) -> np.ndarray:
     """A float64 copy of an argument, which must be finite."""
     array = floats(name, values, copy=True)
     if not array.size or not np.isfinite(array).all():
@@ -116,14 +101,16 @@ def _may_be_corners(bounds: Any, low: np.ndarray, high: np.ndarray) -> bool:
     return bool(is_another_box and not are_pairs)
 
 
-def box(bounds: Any) -> tuple[np.ndarray, np.ndarray]:
+def parse_bounds(bounds: Any) -> tuple[np.ndarray, np.ndarray]:
     """The lower and upper limits in a (low, high) pair, a list of pairs or SciPy's `Bounds`."""
     if hasattr(bounds, "lb"):
         bounds = np.stack(np.broadcast_arrays(bounds.lb, bounds.ub), axis=-1)
     try:
         low, high = np.moveaxis(np.array(bounds, float), -1, 0)
     except (TypeError, ValueError) as error:
-        raise ModelError(_BOUNDS) from error
+        raise ModelError(
+            "bounds is a (low, high) pair, or a list with such a pair for each variable."
+        ) from error
     if not low.size or not np.all(low <= high):
         raise ModelError(f"Each pair of bounds is two numbers, the lower first, not {bounds!r}.")
     if low.shape == (2,) and _may_be_corners(bounds, low, high):

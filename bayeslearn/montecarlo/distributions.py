@@ -10,10 +10,10 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.montecarlo.conventions import numbers
+from bayeslearn.montecarlo.conventions import finite_array
 from bayeslearn.montecarlo.functions import Batched, user_code
 
-_WIDTH = 1024
+_WIDTH = 1024  # rows in each call of compiled NumPyro code
 # SciPy finds the quantiles of many other families by a search, which far out may never end.
 _CLOSED_FORM_QUANTILES = frozenset(
     """arcsine bernoulli beta betaprime binom burr burr12 cauchy chi chi2 erlang expon exponweib f
@@ -73,8 +73,8 @@ class Distribution:
     def from_uniform(self, uniforms: np.ndarray) -> np.ndarray:
         return self.transform(special.ndtri(uniforms))
 
-    def can_widen(self) -> bool:
-        """Whether its tails can be drawn at will. NumPyro's show that only by being asked."""
+    def has_tail_quantiles(self) -> bool:
+        """Whether `from_normal` serves far out. NumPyro shows that it has none only by raising."""
         if self.from_normal is None or not self.has_far_quantiles:
             return False
         try:
@@ -84,7 +84,7 @@ class Distribution:
         return True
 
 
-class Box(Distribution):
+class UniformBox(Distribution):
     """Uniform between two corners. Sobol points reach it without a detour through normals."""
 
     def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
@@ -101,12 +101,8 @@ class Box(Distribution):
         return self._low + self._span * uniforms
 
 
-def standard_normal(dimension: int) -> Distribution:
-    return _normal(np.zeros(dimension))
-
-
-def throughout(low: np.ndarray, high: np.ndarray) -> Distribution:
-    """All over a box. Along an infinite side its draws lie at distances of many sizes."""
+def diffuse(low: np.ndarray, high: np.ndarray) -> Distribution:
+    """A distribution with a whole box as its support, and a very heavy tail on infinite sides."""
     sides = [np.isfinite(high - low), np.isfinite(low), np.isfinite(high)]
 
     def from_normal(z: np.ndarray) -> np.ndarray:
@@ -136,7 +132,7 @@ def as_distribution(given: Any) -> Distribution:
     if hasattr(given, "log_prob"):
         return _from_numpyro(given)
     if type(getattr(given, "dist", None)).__name__ == "norm_gen":
-        return _normal(*given.args, **given.kwds)
+        return normal(*given.args, **given.kwds)
     if hasattr(given, "ppf") or hasattr(given, "iccdf"):
         return _from_scipy(given)
     if hasattr(given, "rvs"):
@@ -207,16 +203,13 @@ def _from_scipy(given: Any) -> Distribution:
     )
 
 
-def _normal(loc: Any = 0, scale: Any = 1) -> Distribution:
-    """SciPy's `norm`, without its checks at every call or a detour through quantiles."""
-    mean, sd = np.broadcast_arrays(numbers("loc", loc), numbers("scale", scale))
+def normal(loc: Any = 0, scale: Any = 1) -> Distribution:
+    """Normals are scaled directly, since a detour through quantiles is many times slower."""
+    mean, sd = np.broadcast_arrays(finite_array("loc", loc), finite_array("scale", scale))
     if sd.min() < 0:
         raise ModelError(f"A normal distribution's scale cannot be negative, as {sd.min():g} is.")
-    shape = mean.shape
-    # NumPy broadcasts one number far faster than a short row.
-    mean, sd = (each.flat[0] if each.min() == each.max() else each for each in (mean, sd))
     return Distribution(
-        lambda rng, size: mean + sd * rng.standard_normal((size, *shape)),
+        lambda rng, size: mean + sd * rng.standard_normal((size, *mean.shape)),
         lambda draws: -0.5 * ((draws - mean) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi)),
         lambda normals: mean + sd * normals,
     )

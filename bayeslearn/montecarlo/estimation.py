@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.montecarlo.averaging import Estimate, average
-from bayeslearn.montecarlo.conventions import box, numbers
-from bayeslearn.montecarlo.distributions import Box, Distribution, as_distribution, throughout
+from bayeslearn.montecarlo.averaging import PILOT_SIZE, Estimate, average
+from bayeslearn.montecarlo.conventions import finite_array, parse_bounds
+from bayeslearn.montecarlo.distributions import Distribution, UniformBox, as_distribution, diffuse
 from bayeslearn.montecarlo.functions import Batched
 from bayeslearn.montecarlo.importance import Columns, Integrand
 from bayeslearn.runtime.seeds import seeded
 
-WIDTH = 2048
-_PROBES = 4096
+WIDTH = 2048  # rows in each call of compiled code
 
 
 def estimate(
@@ -49,9 +48,9 @@ def estimate(
     columns = _columns(f, control, control_mean, target.example())
     if proposal is None:
         return average(Integrand(columns, target), method, size, relative_error, seed, rng)
-    source = as_distribution(proposal)
-    _require_cover(columns, target.sample(rng, _PROBES), source)
-    integrand = Integrand(columns, source, target.log_densities, cover=target)
+    proposal = as_distribution(proposal)
+    _require_support(columns, target.sample(rng, PILOT_SIZE), proposal)
+    integrand = Integrand(columns, proposal, target.log_densities, defensive=target)
     return average(integrand, method, size, relative_error, seed, rng)
 
 
@@ -71,29 +70,29 @@ def integrate(
     default. The other arguments are those of `estimate`.
     """
     seed, rng = seeded(seed)
-    low, high = box((-np.inf, np.inf) if bounds is None else bounds)
+    low, high = parse_bounds((-np.inf, np.inf) if bounds is None else bounds)
     if proposal is None:
         if not np.isfinite(high - low).all():
             raise ModelError(
                 "integrate needs finite bounds, or a proposal= that covers the region."
             )
-        uniform, volume = Box(low, high), np.prod(high - low)
-        heights = _columns(f, None, None, uniform.example())
-        integrand = Integrand(lambda draws: volume * heights(draws), uniform)
+        uniform, volume = UniformBox(low, high), np.prod(high - low)
+        values = _columns(f, None, None, uniform.example())
+        integrand = Integrand(lambda draws: volume * values(draws), uniform)
         return average(integrand, method or "sobol", size, relative_error, seed, rng)
-    source = as_distribution(proposal)
+    proposal = as_distribution(proposal)
 
     def log_indicator(draws: np.ndarray) -> np.ndarray:
         inside = ((low <= draws) & (draws <= high)).reshape(len(draws), -1).all(axis=1)
         return np.where(inside, 0.0, -np.inf)
 
-    columns, cover = _columns(f, None, None, example := source.example()), None
+    columns, defensive = _columns(f, None, None, example := proposal.example()), None
     if bounds is not None:
         if low.size not in (1, example.size):
             raise ModelError(f"There are {low.size} bounds for draws of shape {example.shape}.")
-        cover = throughout(*(np.resize(limit, example.shape) for limit in (low, high)))
-        _require_cover(columns, cover.sample(rng, _PROBES), source)
-    integrand = Integrand(columns, source, log_indicator, cover)
+        defensive = diffuse(*(np.resize(limit, example.shape) for limit in (low, high)))
+        _require_support(columns, defensive.sample(rng, PILOT_SIZE), proposal)
+    integrand = Integrand(columns, proposal, log_indicator, defensive)
     return average(integrand, method or "crude", size, relative_error, seed, rng)
 
 
@@ -105,7 +104,7 @@ def _columns(f: Any, control: Any, control_mean: Any, example: np.ndarray) -> Co
         return lambda draws: batched.scalars(draws, width=WIDTH)[:, None]
     controls, means = (
         Batched(control, example, name="control"),
-        numbers("control_mean", control_mean),
+        finite_array("control_mean", control_mean),
     )
 
     def columns(draws: np.ndarray) -> np.ndarray:
@@ -117,13 +116,13 @@ def _columns(f: Any, control: Any, control_mean: Any, example: np.ndarray) -> Co
     return columns
 
 
-def _require_cover(columns: Columns, draws: np.ndarray, source: Distribution) -> None:
-    if np.shape(source.example()) != draws.shape[1:]:
+def _require_support(columns: Columns, draws: np.ndarray, proposal: Distribution) -> None:
+    if np.shape(proposal.example()) != draws.shape[1:]:
         raise ModelError(
-            f"The proposal's draws have shape {np.shape(source.example())}, and the "
+            f"The proposal's draws have shape {np.shape(proposal.example())}, and the "
             f"distribution's {draws.shape[1:]}."
         )
-    missed = draws[source.log_densities(draws) == -np.inf]
+    missed = draws[proposal.log_densities(draws) == -np.inf]
     if len(missed) and np.any(matters := (np.abs(columns(missed)) > 0).any(axis=1)):
         raise ModelError(
             f"The proposal never draws {missed[matters][0]}, where f or a control is not 0, so "

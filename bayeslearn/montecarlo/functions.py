@@ -11,8 +11,8 @@ import numpy as np
 from bayeslearn.errors import ModelError
 from bayeslearn.montecarlo.inspecting import watch_generators
 
+# Rows of a block that are recomputed one by one, to confirm that a function acts elementwise.
 _FIRST_CHECKS, _LATER_CHECKS = 64, 4
-_FORMULAS = {"pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf"}
 _DOMAIN_ERRORS = ("math domain error", "expected a positive input", "expected a nonnegative input")
 
 
@@ -43,16 +43,6 @@ def agree(one: np.ndarray, other: np.ndarray) -> bool:
     return one.shape == other.shape and np.allclose(one, other, 1e-10, 0, equal_nan=True)
 
 
-def _is_scipy_formula(function: Any) -> bool:
-    """A method such as `stats.gamma(2).pdf`, which is known to act elementwise and in NumPy."""
-    owner = getattr(function, "__self__", None)
-    family = getattr(owner, "dist", owner)
-    if not (type(family).__module__.startswith("scipy.stats") and hasattr(family, "ppf")):
-        return False
-    settings = [*getattr(owner, "args", ()), *getattr(owner, "kwds", {}).values()]
-    return function.__name__ in _FORMULAS and not any(map(np.ndim, settings))
-
-
 class Batched:
     """`function` at each row of its arguments, which are shaped like the `examples`.
 
@@ -66,8 +56,6 @@ class Batched:
     def __init__(self, function: Callable[..., Any], *examples: Any, name: str = "f") -> None:
         if not callable(function):
             raise ModelError(f"{name} must be a function, not {function!r}.")
-        if _is_scipy_formula(function) and not any(map(np.ndim, examples)):
-            function = vectorized(function)
         self._function, self._name = function, name
         self._checks = 0 if any(map(np.ndim, examples)) else _FIRST_CHECKS
         self.gives_booleans = False
@@ -97,15 +85,13 @@ class Batched:
                     return values
             return self._row_by_row(blocks)
 
-    def crossed(
-        self, points: np.ndarray, block: np.ndarray, *, tile: tuple[int, int]
-    ) -> np.ndarray:
+    def outer(self, points: np.ndarray, block: np.ndarray, *, tile: tuple[int, int]) -> np.ndarray:
         """A function of two arguments at each point with each row, shaped (point, row, ...).
 
         Compiled code takes a `tile` of so many points and rows at once.
         """
         if self._compiled:
-            return self._floats(self._compiled.crossed(points, block, *tile))
+            return self._floats(self._compiled.outer(points, block, *tile))
         shape = (len(block), *points.shape[1:])
         return np.stack([self(np.broadcast_to(point, shape), block) for point in points])
 

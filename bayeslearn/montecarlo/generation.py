@@ -9,15 +9,14 @@ import numpy as np
 from scipy import fft
 
 from bayeslearn.errors import DataError, ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, in_order, labels_of, numbers
+from bayeslearn.montecarlo.conventions import Result, aligned, finite_array, labels_of
 from bayeslearn.montecarlo.distributions import as_distribution, covariance_root
 from bayeslearn.montecarlo.functions import Batched
-from bayeslearn.montecarlo.inversion import inverted
+from bayeslearn.montecarlo.inversion import WIDTH, invert_cdf
 from bayeslearn.runtime.seeds import seeded
 
-_WIDTH = 4096
-_MOST_PROPOSALS = 10**9
-_FRUITLESS_PROPOSALS = 2**20
+# Acceptance-rejection gives up if it would need more proposals, or has accepted none of so many.
+_MAX_PROPOSALS, _MAX_REJECTIONS = 10**9, 2**20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,10 +62,10 @@ def inverse_transform(
         raise ModelError("Give exactly one of quantile, cdf and probabilities.")
     uniforms = (rng.integers(2**52, size=size) + 0.5) / 2**52  # never 0 or 1
     if probabilities is not None:
-        return Draws(_looked_up(probabilities, values, uniforms), seed)
+        return Draws(_from_table(probabilities, values, uniforms), seed)
     if cdf is not None:
-        return Draws(inverted(cdf, bounds, uniforms), seed)
-    draws = Batched(quantile, uniforms[0], name="quantile")(uniforms, width=_WIDTH)
+        return Draws(invert_cdf(cdf, bounds, uniforms), seed)
+    draws = Batched(quantile, uniforms[0], name="quantile")(uniforms, width=WIDTH)
     if np.isnan(draws).any():
         raise ModelError("quantile gave NaN for a probability between 0 and 1.")
     return Draws(draws, seed)
@@ -90,21 +89,21 @@ def accept_reject(
     require_count("size", size, 1)
     if not (-np.inf if log else 0) < bound < np.inf:
         raise ModelError(f"bound must be finite, and positive unless log=True, not {bound!r}.")
-    source = as_distribution(proposal)
-    target = Batched(density, source.example(), name="density")
+    distribution = as_distribution(proposal)
+    target = Batched(density, distribution.example(), name="density")
     kept: list[np.ndarray] = []
     accepted = proposed = 0
     while accepted < size:
         needed = (size - accepted) * (proposed + 1) / (accepted + 1)
-        if needed > _MOST_PROPOSALS or (proposed > _FRUITLESS_PROPOSALS and not accepted):
+        if needed > _MAX_PROPOSALS or (proposed > _MAX_REJECTIONS and not accepted):
             raise ModelError(
                 f"Only {accepted} of {proposed:,} proposals were accepted. Lower the bound, or "
                 "choose a proposal that is closer to the density."
             )
-        draws = source.sample(rng, int(np.clip(1.05 * needed, _WIDTH, 2**16)))
-        heights = target.scalars(draws, width=_WIDTH)
+        draws = distribution.sample(rng, int(np.clip(1.05 * needed, WIDTH, 2**16)))
+        densities = target.scalars(draws, width=WIDTH)
         with np.errstate(all="ignore"):
-            ratios = (heights if log else np.log(heights)) - source.log_densities(draws)
+            ratios = (densities if log else np.log(densities)) - distribution.log_densities(draws)
             excess = ratios - (bound if log else np.log(bound))
             if np.isnan(excess[worst := excess.argmax()]):
                 raise ModelError(f"density is NaN or negative at {draws[worst]}.")
@@ -123,8 +122,8 @@ def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = 
     seed, rng = seeded(seed)
     require_count("size", size, 1)
     names = labels_of(mean if hasattr(mean, "iloc") else covariance)
-    covariance = in_order(covariance, names)
-    mean, covariance = numbers("mean", mean), numbers("covariance", covariance)
+    covariance = aligned(covariance, names)
+    mean, covariance = finite_array("mean", mean), finite_array("covariance", covariance)
     if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
         raise DataError(
             f"mean is a vector and covariance a square matrix to match, but their shapes are "
@@ -145,7 +144,7 @@ def gaussian_sequence(
     """
     seed, rng = seeded(seed)
     require_count("size", count := 1 if size is None else size, 1)
-    lags = numbers("autocovariance", autocovariance)
+    lags = finite_array("autocovariance", autocovariance)
     if lags.ndim != 1 or lags[0] <= 0:
         raise DataError("autocovariance is a vector that starts with a positive variance.")
     circle = np.concatenate([lags, lags[-2:0:-1]])
@@ -208,19 +207,19 @@ def multiple_recursive(
     return Draws(stretches.ravel()[:size] / modulus, seed)
 
 
-def _looked_up(probabilities: Any, values: Any, uniforms: np.ndarray) -> np.ndarray:
-    chances = numbers("probabilities", probabilities)
-    if chances.ndim != 1 or chances.min() < 0 or abs(chances.sum() - 1) > 1e-6:
+def _from_table(probabilities: Any, values: Any, uniforms: np.ndarray) -> np.ndarray:
+    masses = finite_array("probabilities", probabilities)
+    if masses.ndim != 1 or masses.min() < 0 or abs(masses.sum() - 1) > 1e-6:
         raise DataError(
             f"probabilities is a vector with no negative entry that sums to 1. This one has shape "
-            f"{chances.shape}, least entry {chances.min():.6g} and sum {chances.sum():.9g}."
+            f"{masses.shape}, least entry {masses.min():.6g} and sum {masses.sum():.9g}."
         )
     labels = labels_of(probabilities)
-    values = labels if values is None else in_order(values, labels)
-    values = np.arange(len(chances)) if values is None else np.asarray(values)
-    if len(values) != len(chances):
-        raise DataError(f"There are {len(values)} values for {len(chances)} probabilities.")
-    edges = np.cumsum(chances)
+    values = labels if values is None else aligned(values, labels)
+    values = np.arange(len(masses)) if values is None else np.asarray(values)
+    if len(values) != len(masses):
+        raise DataError(f"There are {len(values)} values for {len(masses)} probabilities.")
+    edges = np.cumsum(masses)
     return values[np.searchsorted(edges / edges[-1], uniforms)]
 
 

@@ -10,10 +10,10 @@ from scipy import sparse
 from bayeslearn.runtime.compilation import compiled
 from bayeslearn.runtime.devices import choose_device, computing_on
 
-BLOCK = 2**15
+_BLOCK = 2**15  # steps in each call of the compiled loop
 
 
-class Walker:
+class Simulator:
     """Inverse-transform tables for the rows of a CSR matrix, with no stored zeros."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
@@ -37,8 +37,8 @@ class Walker:
 
     def blocks(self, state: int, steps: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """The `steps` states that follow `state`."""
-        for first in range(0, steps, BLOCK):
-            uniforms, count = np.empty(BLOCK), min(BLOCK, steps - first)
+        for first in range(0, steps, _BLOCK):
+            uniforms, count = np.empty(_BLOCK), min(_BLOCK, steps - first)
             rng.random(out=uniforms[:count])
             row = np.array([self._starts[state], self._lasts[state], count, self._stride], np.int64)
             states = self._targets[self._advance(self._tables, row, uniforms)[:count]]
@@ -67,4 +67,4 @@ def _advance(tables: list[jax.Array], row: jax.Array, uniforms: jax.Array) -> ja
         entry, _ = jax.lax.while_loop(lambda search: search[1] > 0, halve, (entry, row[3]))
         return starts[entry], lasts[entry], entries.at[index].set(entry)
 
-    return jax.lax.fori_loop(0, row[2], step, (row[0], row[1], jnp.zeros(BLOCK, jnp.int64)))[2]
+    return jax.lax.fori_loop(0, row[2], step, (row[0], row[1], jnp.zeros(_BLOCK, jnp.int64)))[2]

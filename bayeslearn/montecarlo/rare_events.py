@@ -2,7 +2,7 @@
 
 The work is done on the standard normals that the distribution is made from, so one family of
 proposals serves every distribution. It is first fitted to Markov chain draws from within the event
-(Chan and Kroese 2012), since refitting it level by level loses all but one way to the event.
+(Chan and Kroese 2012), since refitting it level by level loses all but one region of the event.
 """
 
 from collections.abc import Callable
@@ -14,22 +14,24 @@ from scipy import special
 
 from bayeslearn.errors import ModelError, require_count
 from bayeslearn.montecarlo.averaging import Estimate, average
-from bayeslearn.montecarlo.conventions import numbers
-from bayeslearn.montecarlo.distributions import Distribution, as_distribution, standard_normal
+from bayeslearn.montecarlo.conventions import finite_array
+from bayeslearn.montecarlo.cross_entropy import initial_mixture
+from bayeslearn.montecarlo.distributions import Distribution, as_distribution, normal
 from bayeslearn.montecarlo.estimation import WIDTH
 from bayeslearn.montecarlo.functions import Batched
 from bayeslearn.montecarlo.importance import Integrand
-from bayeslearn.montecarlo.tilting import first_mixture
 from bayeslearn.runtime.seeds import seeded
 from bayeslearn.samplers.weights import flattening
 
 type Scores = Callable[[np.ndarray], np.ndarray]
 
-_ELITE = 0.1
-_MOST_LEVELS, _MOST_STALLS = 300, 5
+_ELITE = 0.1  # the share that passes each level, as Au and Beck advise
+_MAX_LEVELS = 300  # tenths, which is as far as float64 goes
+_MAX_STALLS = 5  # tries at one level before the score counts as flat
+# Metropolis moves: a few to part the copies at each level, and more to spread over the event.
 _LEVEL_MOVES, _FINAL_MOVES = 4, 24
-_SCOUTING_SCALES = (1.5, 2, 3, 4, 6)
-_REFITS = 3
+_WIDE_SCALES = (1.5, 2, 3, 4, 6)  # tried in turn until enough draws land in the event
+_REFITS = 3  # cross-entropy updates of the proposal from its own draws
 
 
 def rare_event(
@@ -50,7 +52,7 @@ def rare_event(
     """
     seed, rng = seeded(seed)
     require_count("pilot", pilot, 100)
-    threshold = float(numbers("threshold", threshold))
+    threshold = float(finite_array("threshold", threshold))
     source = as_distribution(distribution)
     example = source.example()
     batched = Batched(score, example, name="score")
@@ -62,8 +64,8 @@ def rare_event(
         return values
 
     shape = (pilot // 2, example.size)
-    (one, levels), (other, _) = (_explore(scores, threshold, shape, rng) for _ in range(2))
-    mixture = first_mixture(one, other)
+    (one, levels), (other, _) = (_sample_event(scores, threshold, shape, rng) for _ in range(2))
+    mixture = initial_mixture(one, other)
     for _ in range(_REFITS):
         normals = mixture.draw(rng, 4 * pilot)
         if len(hits := normals[scores(normals) >= threshold]) > 100:
@@ -71,54 +73,54 @@ def rare_event(
             power = flattening(log_weights, len(hits) / 3)
             mixture = mixture.refitted(hits, special.softmax(power * log_weights) + 1e-100)
     # The mixture's density is relative to the standard normal's, which is therefore 1.
-    target = replace(standard_normal(example.size), log_density=lambda z: np.zeros(len(z)))
+    target = replace(normal(np.zeros(example.size)), log_density=lambda z: np.zeros(len(z)))
     integrand = Integrand(
         lambda normals: 1.0 * (scores(normals) >= threshold)[:, None],
         Distribution(mixture.draw, mixture.log_density),
         target.log_densities,
-        cover=target,
+        defensive=target,
     )
     result = average(integrand, "crude", size, relative_error, seed, rng)
     return replace(result, method="cross_entropy", history=np.array(levels))
 
 
-def _explore(
+def _sample_event(
     scores: Scores, threshold: float, shape: tuple[int, int], rng: np.random.Generator
 ) -> tuple[np.ndarray, list[float]]:
     """Points from every part of the event that can be found, and the levels on the way."""
-    climbers, levels = _climb(scores, threshold, rng.standard_normal(shape), rng)
-    inside = np.vstack([climbers, _scouts(scores, threshold, shape, rng)])
-    return _wander(scores, threshold, inside, _FINAL_MOVES, rng), levels
+    reached, levels = _subset_simulation(scores, threshold, rng.standard_normal(shape), rng)
+    inside = np.vstack([reached, _wide_draws(scores, threshold, shape, rng)])
+    return _metropolis(scores, threshold, inside, _FINAL_MOVES, rng), levels
 
 
-def _climb(
+def _subset_simulation(
     scores: Scores, threshold: float, normals: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, list[float]]:
     """Points in the event, by splitting the best tenth at each level (Au and Beck 2001)."""
     levels = [-np.inf]
     while levels[-1] < threshold:
         values = scores(normals)
-        # A score in steps may need a rarer elite to climb, or several tries.
+        # A score in steps may need a smaller elite to rise, or several proposed.
         higher = values[values > levels[-1]]
         level = np.quantile(values, 1 - _ELITE, method="higher")
         levels.append(min(max(level, higher.min()), threshold) if len(higher) else levels[-1])
-        if levels.count(levels[-1]) > _MOST_STALLS or len(levels) > _MOST_LEVELS:
+        if levels.count(levels[-1]) > _MAX_STALLS or len(levels) > _MAX_LEVELS:
             raise ModelError(
                 f"The score could not be raised past {levels[-1]:.6g} towards {threshold:.6g}. "
                 "Either the event is impossible, or the score does not show how near it is: "
                 "it should be a quantity that grows, not an indicator."
             )
         copies = np.resize(normals[values >= levels[-1]], normals.shape)
-        normals = _wander(scores, levels[-1], copies, _LEVEL_MOVES, rng)
+        normals = _metropolis(scores, levels[-1], copies, _LEVEL_MOVES, rng)
     return normals, levels[1:]
 
 
-def _scouts(
+def _wide_draws(
     scores: Scores, threshold: float, shape: tuple[int, ...], rng: np.random.Generator
 ) -> np.ndarray:
-    """Wide draws that land in the event. They find the ways that look poor at low levels."""
+    """Wide draws that land in the event. They find regions that low levels do not lead to."""
     found = np.empty((0, shape[1]))
-    for scale in _SCOUTING_SCALES:
+    for scale in _WIDE_SCALES:
         normals = scale * rng.standard_normal(shape)
         found = np.vstack([found, normals[scores(normals) >= threshold]])
         if len(found) >= shape[0] // 4:
@@ -126,10 +128,10 @@ def _scouts(
     return np.resize(found, shape) if len(found) else found
 
 
-def _wander(
+def _metropolis(
     scores: Scores, level: float, normals: np.ndarray, moves: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Metropolis moves that keep the standard normal law, given a score of at least `level`.
+    """Metropolis moves that keep the standard normal, given a score of at least `level`.
 
     By turns, all coordinates are partly redrawn, and a few are wholly redrawn.
     """
@@ -139,6 +141,6 @@ def _wander(
         fresh = 0.8 * 0.05**strengths
         if move % 2 and size > 1:
             fresh = 1.0 * (rng.random(normals.shape) < 0.5 * size**-strengths)
-        tries = np.sqrt(1 - fresh**2) * normals + fresh * rng.standard_normal(normals.shape)
-        normals = np.where((scores(tries) >= level)[:, None], tries, normals)
+        proposed = np.sqrt(1 - fresh**2) * normals + fresh * rng.standard_normal(normals.shape)
+        normals = np.where((scores(proposed) >= level)[:, None], proposed, normals)
     return normals

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayeslearn.errors import DataError, ModelError, require_count
+from bayeslearn.errors import DataError, ModelError, require_choice, require_count
 from bayeslearn.montecarlo.conventions import (
     Result,
-    announced,
     labels_of,
-    require_choice,
     require_same_order,
     tails,
+    warn_of,
 )
+from bayeslearn.montecarlo.diagnostics import effective_terms, has_heavy_tail
 from bayeslearn.montecarlo.functions import Batched, agree, user_code, vectorized
-from bayeslearn.montecarlo.tails import effective_count, has_heavy_tail
 from bayeslearn.runtime.seeds import seeded
 
 type Rows = Sequence[np.ndarray]
@@ -26,11 +25,16 @@ type Rows = Sequence[np.ndarray]
 
 _INTERVALS = ("expanded", "bca", "percentile", "normal")
 _VALUES_PER_BLOCK = 2**16  # stays in the cache
-_JACKKNIFE_GROUPS = 1000
-_MOST_UNDEFINED = 0.05
-_TIES = 0.025  # of the replicates, at either end of their range
-_TRIAL_RESAMPLES = 8
-_FEWEST_ROWS = 10  # for the replicates to show anything of the tails
+_JACKKNIFE_GROUPS = 1000  # longer samples leave out groups of rows, so the cost stays linear
+_TRIAL_RESAMPLES = 8  # on which a statistic must show that it honours `axis`
+
+# When the bootstrap is refused, or reported as a problem.
+_MAX_UNDEFINED = 0.05  # share of replicates. Leaving out more would shift a 95% interval.
+_MAX_UNCHANGED = 0.6  # share of replicates equal to the value. For a maximum it is 1 - 1/e.
+_MAX_TIES = 0.025  # share at either end of their range. With more, a 95% interval ends there.
+_MIN_REPLICATES = 200  # for that share to be measured
+_MIN_INFLUENTIAL_ROWS = 5  # with fewer, such ties mean that the data's range cuts the interval
+_MIN_ROWS = 10  # for the replicates to show anything of the tails
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,19 +77,15 @@ class Bootstrap(Result):
             return self._quantiles(self._corrected(special.ndtri(ends)))
         student = special.stdtrit(self.degrees_of_freedom, ends) / np.sqrt(1 - 1 / self.rows)
         limits = self._quantiles(self._corrected(student))
-        if self.rows < _FEWEST_ROWS:  # even the whole range of the replicates may be too short
+        if self.rows < _MIN_ROWS:  # even the whole range of the replicates may be too short
             both = np.concatenate([limits, self.value + self.se * student])
             return np.stack([both.min(axis=0), both.max(axis=0)])
         return limits
 
     def _quantiles(self, levels: np.ndarray) -> np.ndarray:
-        ordered = np.sort(self.replicates, axis=0)
-        ranks = np.broadcast_to(levels * (len(ordered) - 1), (2, *np.shape(self.value)))
-        below, above = (
-            np.take_along_axis(ordered, rounded(ranks).astype(int), axis=0)
-            for rounded in (np.floor, np.ceil)
-        )
-        return below + (above - below) * (ranks % 1)
+        """Each entry of the statistic has its own pair of levels."""
+        quantiles = np.vectorize(np.quantile, signature="(n),(k)->(k)")
+        return quantiles(self.replicates.T, levels.T).T
 
     def _corrected(self, normals: np.ndarray) -> np.ndarray:
         """Efron's (1987) levels for these normal quantiles, with a tie counted as half below."""
@@ -125,38 +125,23 @@ def bootstrap(
     value = evaluate([np.arange(length)[None] for length in lengths])[0]
     if not np.isfinite(value).all():
         raise DataError(f"The statistic of the data is {value}. Do they have missing values?")
-    if statistic is np.median and evaluate.are_vectors and len(samples) == 1:
-        replicates = _medians(samples[0], resamples, rng)
-    else:
-        replicates = np.concatenate(
-            [
-                evaluate([rng.integers(length, size=(len(part), length)) for length in lengths])
-                for part in _parts(resamples, block)
-            ]
-        )
-    replicates, problems = _defined(replicates)
-    errors = replicates - value
+    replicates = [
+        evaluate([rng.integers(length, size=(len(part), length)) for length in lengths])
+        for part in _parts(resamples, block)
+    ]
+    defined, problems = _defined(np.concatenate(replicates))
+    errors = defined - value
     influences = _influences(evaluate, lengths, block, rng)
     pooled = np.concatenate(influences)
-    problems += _doubts(value, errors, pooled, samples)
+    problems += _diagnose(value, errors, pooled, samples)
     squares = pooled**2
     acceleration = np.sum(pooled**3, axis=0) / 6 / np.maximum(squares.sum(axis=0), 1) ** 1.5
-    freedom = _degrees_of_freedom(influences)
+    df = _degrees_of_freedom(influences)
     unit = np.maximum(np.abs(errors).max(axis=0), 1e-300)  # so that tiny squares do not vanish
     se = unit * (errors / unit).std(axis=0, ddof=1)
     bias, mse = errors.mean(axis=0), np.mean(errors**2, axis=0)
-    return Bootstrap(
-        value,
-        se,
-        bias,
-        mse,
-        seed,
-        announced(problems),
-        replicates,
-        acceleration,
-        freedom,
-        min(lengths),
-    )
+    warned = warn_of(problems)
+    return Bootstrap(value, se, bias, mse, seed, warned, defined, acceleration, df, min(lengths))
 
 
 class _Statistic:
@@ -169,8 +154,7 @@ class _Statistic:
         self._are_numbers = all(
             isinstance(sample, np.ndarray) and sample.dtype.kind in "biuf" for sample in samples
         )
-        self.are_vectors = self._are_numbers and all(sample.ndim == 1 for sample in samples)
-        if self.are_vectors:
+        if self._are_numbers and all(sample.ndim == 1 for sample in samples):
             self._function = _along_last_axis(function, samples)
         self._by_lengths: dict[tuple[int, ...], Batched] = {}
         self._keeps_index = True
@@ -288,14 +272,6 @@ def _sample(given: Any) -> Any:
     return sample.astype(float) if is_narrow else sample
 
 
-def _medians(sample: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
-    """A resample's middle ranks are order statistics of uniforms, which can be drawn alone."""
-    count, ordered = len(sample), np.sort(sample).astype(float)
-    lower = rng.beta((count + 1) // 2, count // 2 + 1, resamples)
-    upper = lower if count % 2 else lower + (1 - lower) * rng.beta(1, count // 2, resamples)
-    return ordered.take((count * np.stack([lower, upper])).astype(int), mode="clip").mean(axis=0)
-
-
 def _parts(count: int, block: int) -> Iterator[np.ndarray]:
     return (np.arange(first, min(first + block, count)) for first in range(0, count, block))
 
@@ -303,7 +279,7 @@ def _parts(count: int, block: int) -> Iterator[np.ndarray]:
 def _defined(replicates: np.ndarray) -> tuple[np.ndarray, list[str]]:
     defined = np.isfinite(replicates).reshape(len(replicates), -1).all(axis=1)
     report = f"The statistic is NaN or infinite for {np.sum(~defined)} of {len(defined)} resamples"
-    if np.mean(~defined) > _MOST_UNDEFINED:
+    if np.mean(~defined) > _MAX_UNDEFINED:
         raise DataError(f"{report}. The data are too few, or too tied, for it.")
     return replicates[defined], [] if defined.all() else [f"{report}, which were left out."]
 
@@ -334,38 +310,36 @@ def _influences(
 def _degrees_of_freedom(influences: Sequence[np.ndarray]) -> Any:
     """Satterthwaite's, with each sample's variance as uncertain as its kurtosis makes it."""
     variances = np.array([np.sum(each**2, axis=0) for each in influences])
-    doubts = [
+    uncertainties = [
         np.maximum(
             np.sum(each**4, axis=0) - variance**2 / len(each), 2 * variance**2 / (len(each) - 1)
         )
         for each, variance in zip(influences, variances, strict=True)
     ]
     total = variances.sum(axis=0)
-    return np.where(total > 0, 2 * total**2 / np.maximum(np.sum(doubts, axis=0), 1e-300), np.inf)[
-        ()
-    ]
+    df = 2 * total**2 / np.maximum(np.sum(uncertainties, axis=0), 1e-300)
+    return np.where(total > 0, df, np.inf)[()]
 
 
-def _doubts(
+def _diagnose(
     value: Any, errors: np.ndarray, influences: np.ndarray, samples: Sequence[Any]
 ) -> list[str]:
     """The signs that resampling these rows is unlike drawing new ones."""
     rounding = 1e-12 * np.abs(value)
     varies = np.abs(errors).max(axis=0) > rounding
-    if np.any(varies & (np.mean(errors == 0, axis=0) > 0.6)):
+    if np.any(varies & (np.mean(errors == 0, axis=0) > _MAX_UNCHANGED)):
         return [
             "Most resamples give exactly the data's value, as for a maximum or heavily tied "
             "data. The bootstrap understates the error of such a statistic."
         ]
-    if min(map(len, samples)) < _FEWEST_ROWS:
+    if min(map(len, samples)) < _MIN_ROWS:
         return []
     if not varies.any() and all(np.all(rows == rows[:1]) for rows in map(np.asarray, samples)):
         return ["All the rows are the same, which says nothing of how often others would differ."]
     ties = [np.mean(side >= side.max(axis=0) - rounding, axis=0) for side in (errors, -errors)]
-    count = effective_count(influences**2)
-    if np.any(
-        varies & (np.maximum(*ties) > _TIES) & (count > 0) & (count < 5) & (len(errors) >= 200)
-    ):
+    rows = np.apply_along_axis(effective_terms, 0, influences**2)
+    is_cut = varies & (np.maximum(*ties) > _MAX_TIES) & (rows > 0) & (rows < _MIN_INFLUENTIAL_ROWS)
+    if is_cut.any() and len(errors) >= _MIN_REPLICATES:
         return [
             "The statistic rests on a few rows, as an extreme quantile or a rare count does, and "
             "the interval is cut short by the range of the data. It needs more rows."

@@ -1,4 +1,4 @@
-"""A chain's matrix: checked, and kept dense or sparse as suits its size and its zeros."""
+"""A chain's matrix: checked, and kept dense or sparse as suits its zeros."""
 
 from typing import Any
 
@@ -6,16 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.montecarlo.conventions import floats, in_order, labels_of
+from bayeslearn.montecarlo.conventions import aligned, floats, labels_of
 
 type Matrix = Any  # an array, or a CSR array with no stored zeros
 
-SMALL = 100  # states. Up to here a sparse matrix's bookkeeping costs more than its zeros would.
+_MAX_DENSITY = 0.05  # with more entries than this share, dense products are faster
 
 
-def weights(name: str, given: Any) -> Matrix:
+def nonnegative_matrix(name: str, given: Any) -> Matrix:
     """A square matrix with no negative entry. A dense one may share the caller's memory."""
-    table = given if sparse.issparse(given) else floats(name, in_order(given, labels_of(given)))
+    table = given if sparse.issparse(given) else floats(name, aligned(given, labels_of(given)))
     if table.ndim != 2 or table.shape[0] != table.shape[1] or not (size := table.shape[0]):
         raise ModelError(f"{name} must be a square matrix, not of shape {table.shape}.")
     if sparse.issparse(table):
@@ -23,15 +23,15 @@ def weights(name: str, given: Any) -> Matrix:
         table.sum_duplicates()
         table.eliminate_zeros()
     entries: Any = table.data if sparse.issparse(table) else table
-    if not 0 <= (least := entries.min(initial=1)) <= entries.max(initial=1) < np.inf:
+    if not 0 <= entries.min(initial=1) <= entries.max(initial=1) < np.inf:
         found = sparse.coo_array(table)
         bad = np.argmax(~np.isfinite(found.data) | (found.data < 0))
         raise (ModelError if np.isfinite(found.data[bad]) else DataError)(
             f"{name}[{found.row[bad]}, {found.col[bad]}] is {found.data[bad]}, but no entry may be "
             "negative, infinite or NaN."
         )
-    links = entries.size if least else np.count_nonzero(entries)
-    return as_dense(table) if size <= SMALL or links >= size**2 / 20 else as_sparse(table)
+    is_dense = np.count_nonzero(entries) >= _MAX_DENSITY * size**2
+    return as_dense(table) if is_dense else as_sparse(table)
 
 
 def as_dense(matrix: Matrix) -> np.ndarray:
@@ -40,10 +40,6 @@ def as_dense(matrix: Matrix) -> np.ndarray:
 
 def as_sparse(matrix: Matrix) -> sparse.csr_array:
     return matrix if sparse.issparse(matrix) else sparse.csr_array(matrix)
-
-
-def row_sums(matrix: Matrix) -> np.ndarray:
-    return matrix @ np.ones(matrix.shape[1])
 
 
 def normalised(matrix: Matrix, totals: np.ndarray) -> Matrix:

@@ -68,13 +68,15 @@ def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
     return np.repeat(indices.ravel(), copies.ravel()).reshape(*weights.shape[:-1], count)
 
 
-def pareto_k(log_weights: np.ndarray) -> float:
+def pareto_k(log_weights: np.ndarray, length: int | None = None) -> float:
     """The shape of the weights' upper tail (Vehtari et al. 2024). Variance is infinite above 0.5.
 
-    It is Zhang and Stephens's (2009) estimate, drawn a little towards 0.5.
+    It is Zhang and Stephens's (2009) estimate, drawn a little towards 0.5. The tail is the `length`
+    largest weights, by default as many as that paper advises.
     """
     ordered = np.sort(log_weights, axis=None)
-    length = int(min(len(ordered) / 5, 3 * np.sqrt(len(ordered))))
+    if length is None:
+        length = int(min(len(ordered) / 5, 3 * np.sqrt(len(ordered))))
     top = np.exp(ordered[-length - 1 :] - ordered[-1])
     tail = top[1:] - top[0]
     if length < 5 or (quartile := tail[int(length / 4 + 0.5) - 1]) < 1e-300:

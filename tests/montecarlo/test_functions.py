@@ -82,7 +82,7 @@ def test_numpy_functions_do_not_import_jax():
 @pytest.mark.parametrize("xp", [np, jnp])
 def test_each_point_meets_each_row(xp):
     batched = Batched(lambda x, z: xp.dot(x, z), POINTS[0], POINTS[0])
-    assert batched.crossed(POINTS[:5], POINTS, tile=(2, 16)) == pytest.approx(POINTS[:5] @ POINTS.T)
+    assert batched.outer(POINTS[:5], POINTS, tile=(2, 16)) == pytest.approx(POINTS[:5] @ POINTS.T)
 
 
 def test_a_scipy_formula_with_vector_settings_still_takes_one_point():

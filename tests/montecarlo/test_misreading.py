@@ -13,7 +13,6 @@ from scipy import optimize, stats
 
 from bayeslearn import DataError, FitWarning, ModelError
 from bayeslearn import montecarlo as mc
-from bayeslearn.montecarlo import compiling
 from bayeslearn.montecarlo.functions import Batched
 
 SETTINGS = types.SimpleNamespace(shift=1.0)
@@ -55,7 +54,7 @@ def test_a_jax_function_that_splits_its_own_key_is_refused():
         mc.minimize(noisy, (0, 1))
 
 
-def test_a_trace_is_reused_only_while_nothing_can_have_changed(monkeypatch):
+def test_compiled_code_sees_what_has_changed(monkeypatch):
     scale = 1
 
     def shifted(x):
@@ -76,8 +75,6 @@ def test_a_trace_is_reused_only_while_nothing_can_have_changed(monkeypatch):
     monkeypatch.setattr(SETTINGS, "shift", 4.0)
     assert (at_one(sealed), at_one(configured)) == (3, 5)
     scale = 2
-    assert at_one(sealed) == 6
-    monkeypatch.delattr(compiling, "_trace")
     assert at_one(sealed) == 6
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from bayeslearn.montecarlo.search.problem import Problem
 from bayeslearn.samplers.weights import resample
 
-_ELITE = 0.25
+_ELITE = 0.25  # the share that a stage keeps. A smaller one loses basins too early.
 
 
 class Stage(NamedTuple):
@@ -22,20 +22,20 @@ class Stage(NamedTuple):
 def annealing(problem: Problem, first: Stage, members: int) -> Iterator[Stage]:
     """Population annealing (Hukushima and Iba 2003): cool, reweight, and make Metropolis moves.
 
-    The coolness 1/T rises by the reciprocal of the values' spread, so it needs no units.
+    The inverse temperature rises by the reciprocal of the values' spread, so units do not matter.
     """
-    stage, coolness, rng = first, 0.0, problem.rng
+    stage, beta, rng = first, 0.0, problem.rng
     while True:
         ordered = np.sort(stage.values, axis=1)
         spread = ordered[:, [members // 2]] - ordered[:, :1]
         rise = 1.5 / np.maximum(spread, 1e-200)
-        coolness = coolness + rise
+        beta = beta + rise
         weights = np.exp(-rise * np.minimum(stage.values - ordered[:, :1], 1e100))
-        stage = _taken(stage, resample(weights, members, rng))
+        stage = _select(stage, resample(weights, members, rng))
         for steps in _moves(problem, stage.positions):
-            slack = rng.standard_exponential(stage.values.shape) / coolness
+            slack = rng.standard_exponential(stage.values.shape) / beta
             slack[np.arange(len(slack)), stage.values.argmin(axis=1)] = 0  # the best is never lost
-            stage = _moved(problem, stage, steps, stage.values + slack)
+            stage = _accept(problem, stage, steps, stage.values + slack)
         yield stage
 
 
@@ -45,37 +45,37 @@ def splitting(problem: Problem, first: Stage, members: int) -> Iterator[Stage]:
     One copy of each only goes downhill, so that a narrow basin is kept once it is found.
     """
     stage, elite = first, int(_ELITE * members)
-    parents, roams = np.arange(members) % elite, np.arange(members) >= elite
+    parents, explores = np.arange(members) % elite, np.arange(members) >= elite
     while True:
-        stage = _taken(stage, np.argsort(stage.values, axis=1)[:, parents])
+        stage = _select(stage, np.argsort(stage.values, axis=1)[:, parents])
         level = stage.values[:, elite - 1 : elite]
         for steps in _moves(problem, stage.positions):
-            stage = _moved(problem, stage, steps, np.where(roams, level, stage.values))
+            stage = _accept(problem, stage, steps, np.where(explores, level, stage.values))
         yield stage
 
 
 def cross_entropy(problem: Problem, first: Stage, members: int) -> Iterator[Stage]:
     """The cross-entropy method (Rubinstein 1999): refit a distribution to its own best draws."""
-    family = _Bernoulli(first) if problem.is_binary else _Normal(first)
+    proposal = _Bernoulli(first) if problem.is_binary else _Normal(first)
     stage, elite = first, int(_ELITE * members)
     while True:
-        family.refit(_taken(stage, np.argsort(stage.values, axis=1)[:, :elite]))
-        positions = family.draw(members, problem.rng)
+        proposal.refit(_select(stage, np.argsort(stage.values, axis=1)[:, :elite]))
+        positions = proposal.draw(members, problem.rng)
         stage = Stage(positions, problem(positions))
         yield stage
 
 
 class _Bernoulli:
     def __init__(self, first: Stage) -> None:
-        self._chances = np.full_like(first.positions[:, :1], 0.5)
+        self._probabilities = np.full_like(first.positions[:, :1], 0.5)
 
     def refit(self, elite: Stage) -> None:
         shares = np.mean(elite.positions >= 0.5, axis=1, keepdims=True)
-        self._chances += 0.7 * (shares - self._chances)
+        self._probabilities += 0.7 * (shares - self._probabilities)
 
     def draw(self, members: int, rng: np.random.Generator) -> np.ndarray:
-        restarts, _, size = self._chances.shape
-        return (rng.random((restarts, members, size)) < self._chances).astype(float)
+        restarts, _, size = self._probabilities.shape
+        return (rng.random((restarts, members, size)) < self._probabilities).astype(float)
 
 
 class _Normal:
@@ -104,7 +104,7 @@ class _Normal:
         return np.clip(self._mean + rng.standard_normal((restarts, members, size)) @ root.mT, 0, 1)
 
 
-def _taken(stage: Stage, members: np.ndarray) -> Stage:
+def _select(stage: Stage, members: np.ndarray) -> Stage:
     restarts = np.arange(len(members))[:, None]
     return Stage(stage.positions[restarts, members], stage.values[restarts, members])
 
@@ -114,19 +114,19 @@ def _moves(problem: Problem, positions: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _flips(positions: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Flip a few bits, mostly those on which the population is divided. A flip is a half turn."""
+    """Flip a few bits, mostly those that vary in the population. A flip adds 0.5 modulo 1."""
     shares = np.mean(positions >= 0.5, axis=1, keepdims=True)
-    doubts = shares * (1 - shares) + 0.02
-    chances = 2.5 * doubts / (doubts.sum(axis=-1, keepdims=True) + 1)
+    variances = shares * (1 - shares) + 0.02
+    probabilities = 2.5 * variances / (variances.sum(axis=-1, keepdims=True) + 1)
     for _ in range(4 + positions.shape[-1] // 2):
-        yield 0.5 * (rng.random(positions.shape) < chances)
+        yield 0.5 * (rng.random(positions.shape) < probabilities)
 
 
 def _steps(positions: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Symmetric steps for one stage, from differences between members (ter Braak 2006).
 
     Whole differences follow a valley. One coordinate of a difference hops between basins, and a
-    step that owes nothing to the population reaches the basins that it has left.
+    step that ignores the population reaches the basins that the population has left.
     """
     restarts, members, size = positions.shape
     rows, columns = np.arange(restarts)[:, None], np.arange(members)
@@ -143,12 +143,12 @@ def _steps(positions: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarr
         yield differences[:, ::-1] * (np.exp(1 - 3 * stretch) / size**0.5)[..., None]
 
 
-def _moved(problem: Problem, stage: Stage, steps: np.ndarray, limits: np.ndarray) -> Stage:
-    tries = stage.positions + steps
-    tries = tries % 1 if problem.is_binary else tries.clip(0, 1)
-    values = problem(tries)
+def _accept(problem: Problem, stage: Stage, steps: np.ndarray, limits: np.ndarray) -> Stage:
+    proposed = stage.positions + steps
+    proposed = proposed % 1 if problem.is_binary else proposed.clip(0, 1)
+    values = problem(proposed)
     accepted = values <= limits
     return Stage(
-        np.where(accepted[..., None], tries, stage.positions),
+        np.where(accepted[..., None], proposed, stage.positions),
         np.where(accepted, values, stage.values),
     )

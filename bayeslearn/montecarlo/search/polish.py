@@ -1,4 +1,4 @@
-"""The last digits of a minimum, by SciPy's local solvers."""
+"""The last digits of a minimum, by SciPy's SLSQP with all its differences in one batch."""
 
 from functools import lru_cache
 
@@ -7,7 +7,7 @@ from scipy import optimize
 
 from bayeslearn.montecarlo.search.problem import Problem
 
-_STEP = 1e-7
+_STEP = 1e-7  # of the central differences, in the unit cube
 _MARGIN = 1e-11  # aims just inside each inequality, so that rounding leaves it true
 
 
@@ -23,17 +23,17 @@ def polish(problem: Problem, start: np.ndarray) -> float:
         nonlocal best
         positions = start[None].repeat(len(stencil), axis=0)
         positions[:, free] = near = np.fmin(np.fmax(np.frombuffer(key) + stencil, 0), 1)
-        measures = problem.measure(positions, width=len(positions))
-        best = min(best, np.where(problem.holds(measures), measures.values, np.inf).min())
-        table = np.column_stack(measures) / np.append(problem.spread, problem.units)
+        evaluation = problem.evaluate(positions, width=len(positions))
+        best = min(best, np.where(problem.is_feasible(evaluation), evaluation.values, np.inf).min())
+        table = np.column_stack(evaluation) / np.append(problem.spread, problem.constraint_scales)
         # Beside an undefined point the difference is one-sided.
-        rows = np.where(np.isfinite(measures.values), np.arange(len(table)), 0)
+        rows = np.where(np.isfinite(evaluation.values), np.arange(len(table)), 0)
         up, down, axes = rows[1 : size + 1], rows[size + 1 :], np.arange(size)
         with np.errstate(all="ignore"):
             slopes = (table[up] - table[down]).T / (near[up, axes] - near[down, axes])
         # SLSQP reads a gradient's memory as if it were contiguous.
         slopes = np.ascontiguousarray(np.where(np.isfinite(slopes), slopes, 0))
-        cut = 1 + measures.excess.shape[1]
+        cut = 1 + evaluation.inequalities.shape[1]
         return [(table[0, at], slopes[at]) for at in (slice(1), slice(1, cut), slice(cut, None))]
 
     def part(index: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.montecarlo.conventions import box, numbers
+from bayeslearn.montecarlo.conventions import finite_array, parse_bounds
 from bayeslearn.montecarlo.distributions import as_distribution
 from bayeslearn.montecarlo.functions import Batched, vectorized
 
-_EQUALITY_TOLERANCE = 1e-8
 FIRST_SAMPLE = 8  # a round starts from the best of this many populations
-_STIFFNESS = 300
-_MOST_TRIES = 2**18
+_EQUALITY_TOLERANCE = 1e-8  # which SLSQP reaches with differenced gradients
+_EQUALITY_PENALTY = 300  # on the squared violation. More makes a valley too narrow to follow.
+_MAX_TRIES = 2**18  # at finding points where the objective is defined
 
 
 class Constraint(NamedTuple):
@@ -24,10 +24,10 @@ class Constraint(NamedTuple):
     high: Any
 
 
-class Measures(NamedTuple):
+class Evaluation(NamedTuple):
     values: np.ndarray  # (point,), infinite where anything is undefined
-    excess: np.ndarray  # (point, inequality), at most 0 where it holds
-    gaps: np.ndarray  # (point, equality), 0 where it holds
+    inequalities: np.ndarray  # (point, inequality), at most 0 where it holds
+    equalities: np.ndarray  # (point, equality), 0 where it holds
 
 
 class Problem:
@@ -35,8 +35,8 @@ class Problem:
 
     Attributes:
         width: The number of points that compiled code takes at once.
-        weight: The penalty for each typical violation of a constraint.
-        leeway: How far below the minimum a smooth penalty may leave a point that is to be polished.
+        penalty: The penalty for each typical violation of a constraint.
+        penalty_bias: How far below the true minimum the smooth penalty on equalities can reach.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Problem:
         noise: Any,
         rng: np.random.Generator,
     ) -> None:
-        low, high = box(bounds)
+        low, high = parse_bounds(bounds)
         if not np.isfinite(high - low).all():
             raise ModelError("The search needs finite bounds. Give a box that holds the minimum.")
         self.shape, self.size, self.rng = low.shape, low.size, rng
@@ -60,37 +60,35 @@ class Problem:
         if np.any(self._low > self._high):
             raise ModelError("An integer variable has no whole number between its bounds.")
         self._span = self._high - self._low + self.integer
-        self._has_integers = self.integer.any()
         self.is_binary = bool(np.all(self.integer & (self._span <= 2)))
         example = self.points(np.full((1, self.size), 0.618))[0]
         self._noise = None if noise is None else as_distribution(noise)
         self._f = Batched(f, example, *([self._noise.example()] if self._noise else []))
         listed = constraints if isinstance(constraints, list | tuple) else [constraints]
         self.constraints = [_constraint(one, example) for one in listed if one is not None]
-        self.width, self.weight, self.spread, self.leeway = 256, 0.0, 1.0, 0.0
-        self.units: Any = 1.0
+        self.width, self.penalty, self.spread, self.penalty_bias = 256, 0.0, 1.0, 0.0
+        self.constraint_scales: Any = 1.0
         self.evaluations, self.best_value, self.best = 0, np.inf, np.full(self.size, np.nan)
 
     def points(self, positions: np.ndarray) -> np.ndarray:
         points = self._low + positions * self._span
-        if self._has_integers:
-            points = np.where(self.integer, np.floor(points), points)
+        points = np.where(self.integer, np.floor(points), points)
         return np.minimum(points, self._high).reshape(-1, *self.shape)
 
     def position_of(self, start: Any) -> np.ndarray:
-        point = numbers("start", start).ravel()
+        point = finite_array("start", start).ravel()
         if point.size != self.size or np.any((point < self._low) | (point > self._high)):
             raise ModelError(f"start must be {self.size} numbers within the bounds.")
         return (point - self._low + self.integer / 2) / np.where(self._span > 0, self._span, 1)
 
-    def measure(self, positions: np.ndarray, width: int | None = None) -> Measures:
+    def evaluate(self, positions: np.ndarray, width: int | None = None) -> Evaluation:
         """The objective and the constraints at each row."""
         points, width = self.points(positions), width or self.width
         noise = [self._noise.sample(self.rng, len(points))] if self._noise else []
         values = self._f.scalars(points, *noise, width=width)
         self.evaluations += len(points)
         values[~np.isfinite(values)] = np.inf
-        excess = gaps = np.empty((len(points), 0))
+        inequalities = equalities = np.empty((len(points), 0))
         for function, *limits in self.constraints:
             found = function(points, width=width).reshape(len(points), -1)
             if function.gives_booleans:
@@ -102,45 +100,45 @@ class Problem:
             found = np.clip(np.nan_to_num(found), -1e100, 1e100)
             low, high = (np.broadcast_to(limit, found.shape[1]) for limit in limits)
             below, above = (low < high) & np.isfinite(low), (low < high) & np.isfinite(high)
-            excess = np.hstack([excess, (low - found)[:, below], (found - high)[:, above]])
-            gaps = np.hstack([gaps, (found - low)[:, low == high]])
-        measures = Measures(values, excess, gaps)
-        allowed = np.where(self.holds(measures), values, np.inf) if self.constraints else values
+            inequalities = np.hstack(
+                [inequalities, (low - found)[:, below], (found - high)[:, above]]
+            )
+            equalities = np.hstack([equalities, (found - low)[:, low == high]])
+        evaluation = Evaluation(values, inequalities, equalities)
+        allowed = np.where(self.is_feasible(evaluation), values, np.inf)
         if allowed[winner := allowed.argmin()] < self.best_value:
             self.best_value, self.best = allowed[winner], positions[winner].copy()
-        return measures
+        return evaluation
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """The penalised objective, for positions along the last axis."""
-        measures = self.measure(positions.reshape(-1, self.size))
-        return self._penalised(measures).reshape(positions.shape[:-1])
+        evaluation = self.evaluate(positions.reshape(-1, self.size))
+        return self._penalised(evaluation).reshape(positions.shape[:-1])
 
-    def holds(self, measures: Measures) -> np.ndarray:
-        if not self.constraints:
-            return np.ones(len(measures.values), bool)
-        equal = np.abs(measures.gaps) <= _EQUALITY_TOLERANCE
-        return np.all(measures.excess <= 0, axis=1) & equal.all(axis=1)
+    def is_feasible(self, evaluation: Evaluation) -> np.ndarray:
+        equal = np.abs(evaluation.equalities) <= _EQUALITY_TOLERANCE
+        return np.all(evaluation.inequalities <= 0, axis=1) & equal.all(axis=1)
 
     def is_noisy(self) -> bool:
         """Whether the objective takes noise, or gives different values at the same points."""
         if self._noise or self._f.is_compiled:
             return self._noise is not None
         positions = self.rng.random((32, self.size))
-        first, second = (self.measure(positions).values for _ in range(2))
+        first, second = (self.evaluate(positions).values for _ in range(2))
         return not np.allclose(first, second, rtol=1e-10, atol=0)
 
-    def scatter(self, count: int, start: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def initial_sample(self, count: int, start: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """`count` positions where the objective is defined, and their penalised values."""
         positions = self.rng.random((count, self.size))
         if start is not None:
             positions[0] = start
-        measures = self.measure(positions, FIRST_SAMPLE * self.width)
-        if not np.isfinite(measures.values).all():
-            positions = self._defined(positions[np.isfinite(measures.values)], count)
-            measures = self.measure(positions)
-        if not self.weight:
-            self._calibrate(measures)
-        return positions, self._penalised(measures)
+        evaluation = self.evaluate(positions, FIRST_SAMPLE * self.width)
+        if not np.isfinite(evaluation.values).all():
+            positions = self._defined(positions[np.isfinite(evaluation.values)], count)
+            evaluation = self.evaluate(positions)
+        if not self.penalty:
+            self._calibrate(evaluation)
+        return positions, self._penalised(evaluation)
 
     def _defined(self, found: np.ndarray, count: int) -> np.ndarray:
         """More positions with finite values, from boxes of all sizes about those already found.
@@ -149,13 +147,13 @@ class Problem:
         """
         origin = np.clip(-self._low / np.where(self._span > 0, self._span, 1), 0, 1)
         guesses = np.stack([origin, np.full(self.size, 0.5)])
-        for _ in range(0, max(_MOST_TRIES, 20 * count), count):
+        for _ in range(0, max(_MAX_TRIES, 20 * count), count):
             if len(found) >= count:
                 break
             centres = self.rng.choice(found if len(found) else guesses, count)
             reach = 10 ** (-4 * self.rng.random((count, 1)) ** 3)
-            tries = centres + reach * (self.rng.random(centres.shape) - centres)
-            found = np.vstack([found, tries[np.isfinite(self.measure(tries).values)]])
+            proposed = centres + reach * (self.rng.random(centres.shape) - centres)
+            found = np.vstack([found, proposed[np.isfinite(self.evaluate(proposed).values)]])
         if not len(found):
             raise ModelError(
                 f"f was NaN or infinite at all {self.evaluations:,} points tried. Narrow the "
@@ -163,22 +161,26 @@ class Problem:
             )
         return self.rng.permutation(np.resize(found, (count, self.size)))
 
-    def _calibrate(self, measures: Measures) -> None:
-        """Learn the units of the objective and of each constraint from a first sample."""
-        self.spread = _typical_spread(measures.values[np.isfinite(measures.values)])
-        columns = np.hstack([measures.excess, measures.gaps]).T
-        self.units = np.array([_typical_spread(column) for column in columns])
-        self.weight = 4 * self.spread
-        if measures.gaps.size and not self.integer.all():
-            self.leeway = self.spread / _STIFFNESS
+    def _calibrate(self, evaluation: Evaluation) -> None:
+        """Learn the scales of the objective and of each constraint from a first sample."""
+        self.spread = _typical_spread(evaluation.values[np.isfinite(evaluation.values)])
+        columns = np.hstack([evaluation.inequalities, evaluation.equalities]).T
+        self.constraint_scales = np.array([_typical_spread(column) for column in columns])
+        self.penalty = 4 * self.spread
+        if evaluation.equalities.size and not self.integer.all():
+            self.penalty_bias = self.spread / _EQUALITY_PENALTY
 
-    def _penalised(self, measures: Measures) -> np.ndarray:
+    def _penalised(self, evaluation: Evaluation) -> np.ndarray:
         if not self.constraints:
-            return measures.values
-        excess, gaps = np.hsplit(np.hstack(measures[1:]) / self.units, [measures.excess.shape[1]])
+            return evaluation.values
+        inequalities, equalities = np.hsplit(
+            np.hstack(evaluation[1:]) / self.constraint_scales, [evaluation.inequalities.shape[1]]
+        )
         # A kink along an equality would be a ridge too sharp to follow, so its penalty is smooth.
-        penalties = np.maximum(excess, 0).sum(axis=1) + _STIFFNESS * np.sum(gaps**2, axis=1)
-        return measures.values + self.weight * penalties
+        penalties = np.maximum(inequalities, 0).sum(axis=1) + _EQUALITY_PENALTY * np.sum(
+            equalities**2, axis=1
+        )
+        return evaluation.values + self.penalty * penalties
 
 
 def _typical_spread(values: np.ndarray) -> float:

@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from bayeslearn.errors import ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, announced, require_choice
+from bayeslearn.errors import ModelError, require_choice, require_count
+from bayeslearn.montecarlo.conventions import Result, warn_of
+from bayeslearn.montecarlo.diagnostics import HEAVY_TAIL, has_heavy_tail
 from bayeslearn.montecarlo.search.methods import Stage, annealing, cross_entropy, splitting
 from bayeslearn.montecarlo.search.polish import polish
 from bayeslearn.montecarlo.search.problem import FIRST_SAMPLE, Problem
-from bayeslearn.montecarlo.tails import HEAVY_TAIL, has_heavy_tail
 from bayeslearn.runtime.seeds import seeded
 
 _METHODS = {"annealing": annealing, "cross_entropy": cross_entropy, "splitting": splitting}
-_TOLERANCE = 1e-5
-_PATIENCE = 30
-_ROUNDS = 5
-_NOISY_EVALUATIONS = 4096
+
+# When a search stops.
+_TOLERANCE = 1e-5  # values this close count as one minimum, since polishing gives the rest
+_PATIENCE = 30  # stages without progress. Methods that make many moves in a stage get a third.
+_ROUNDS = 5  # each doubles the population, so the last costs as much as all the others
+_NOISY_EVALUATIONS = 4096  # behind the final value of a noisy f, and its standard error
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -90,14 +92,16 @@ def minimize(
     require_count("max_evaluations", max_evaluations, 1)
     problem.width = restarts * population
     search = _Search(problem, method, restarts, max_evaluations, start)
-    position, value, se, reason = search.noisy(population) if noisy else search.exact(population)
+    position, value, se, reason = (
+        search.noisy(population) if noisy else search.deterministic(population)
+    )
     if not np.isfinite(value):
         raise ModelError(
             f"None of the {problem.evaluations:,} points tried met the constraints. Each is a "
             "function that is at most 0 where x is allowed; check that they can all hold."
         )
     x, history = problem.points(position)[0], np.array(search.history)
-    problems = announced(search.problems)
+    problems = warn_of(search.problems)
     return Minimum(
         x, float(value), se, method, reason, problem.evaluations, seed, history, problems
     )
@@ -115,36 +119,37 @@ class _Search:
     ) -> None:
         self._problem, self._method, self._restarts = problem, _METHODS[method], restarts
         self._budget = budget
-        # The other methods make many moves in a stage.
         self._patience = _PATIENCE if method == "cross_entropy" else _PATIENCE // 3
         self._start = None if start is None else problem.position_of(start)
         self.history: list[float] = []
         self.problems: list[str] = []
 
-    def exact(self, members: int) -> tuple[np.ndarray, float, None, str]:
-        problem, hits, earlier = self._problem, 0, np.inf
+    def deterministic(self, members: int) -> tuple[np.ndarray, float, None, str]:
+        problem, agreeing, earlier = self._problem, 0, np.inf
         reason = f"the restarts still disagreed after {_ROUNDS} rounds"
         for doubling in range(_ROUNDS):
             ends, penalised = self._round(members * 2**doubling)
             finals = self._polished(ends, penalised)
             tolerance = self._tolerance(problem.best_value)
             if earlier > problem.best_value + tolerance:
-                hits = 0
+                agreeing = 0
             earlier = problem.best_value
             self.history.append(earlier)
-            if penalised.min() < earlier - tolerance - problem.leeway or not np.isfinite(earlier):
-                problem.weight *= 10  # breaking a constraint still paid
+            if penalised.min() < earlier - tolerance - problem.penalty_bias or not np.isfinite(
+                earlier
+            ):
+                problem.penalty *= 10  # the best penalised point was still infeasible
             else:
-                hits += int(np.sum(finals <= earlier + tolerance))
+                agreeing += int(np.sum(finals <= earlier + tolerance))
             if problem.evaluations >= self._budget:
                 reason = "max_evaluations was reached"
                 break
-            if hits >= self._restarts:
-                reason = f"the restarts agreed on the minimum, which {hits} reached"
+            if agreeing >= self._restarts:
+                reason = f"the restarts agreed on the minimum, which {agreeing} reached"
                 break
-        if hits < self._restarts:
+        if agreeing < self._restarts:
             self.problems.append(
-                f"Only {hits} searches reached the best value ({reason}), so there may well "
+                f"Only {agreeing} searches reached the best value ({reason}), so there may well "
                 "be a lower one. Raise population= and max_evaluations=, or narrow the bounds."
             )
         return problem.best, problem.best_value, None, reason
@@ -154,7 +159,7 @@ class _Search:
         reason = "max_evaluations was reached"
         centres, means = [], []
         for positions, values in self._stages(members):
-            if self._problem.leeway:
+            if self._problem.penalty_bias:
                 raise ModelError(
                     "A noisy search cannot meet an equality exactly. Solve it for one variable, "
                     "and search over the others."
@@ -178,21 +183,21 @@ class _Search:
             scores = [self._noisy_values(candidate).mean() for candidate in candidates]
             if np.isfinite(scores).any():
                 break
-        winner = candidates[np.argmin(scores)]
-        if not np.isfinite(values := self._noisy_values(winner)).all():
-            return winner, np.inf, np.inf, reason
+        best = candidates[np.argmin(scores)]
+        if not np.isfinite(values := self._noisy_values(best)).all():
+            return best, np.inf, np.inf, reason
         self.problems += [HEAVY_TAIL] * has_heavy_tail(values)
-        return winner, values.mean(), values.std(ddof=1) / np.sqrt(len(values)), reason
+        return best, values.mean(), values.std(ddof=1) / np.sqrt(len(values)), reason
 
     def _noisy_values(self, position: np.ndarray) -> np.ndarray:
         """Fresh evaluations, which are infinite where they are not allowed."""
-        measures = self._problem.measure(np.tile(position, (_NOISY_EVALUATIONS, 1)))
-        is_allowed = self._problem.holds(measures) & np.isfinite(measures.values)
-        return np.where(is_allowed, measures.values, np.inf)
+        evaluation = self._problem.evaluate(np.tile(position, (_NOISY_EVALUATIONS, 1)))
+        is_allowed = self._problem.is_feasible(evaluation) & np.isfinite(evaluation.values)
+        return np.where(is_allowed, evaluation.values, np.inf)
 
     def _stages(self, members: int) -> Iterator[Stage]:
         problem, shape = self._problem, (self._restarts, FIRST_SAMPLE * members)
-        positions, values = problem.scatter(shape[0] * shape[1], self._start)
+        positions, values = problem.initial_sample(shape[0] * shape[1], self._start)
         first = Stage(positions.reshape(*shape, -1), values.reshape(shape))
         for stage in self._method(problem, first, members):
             yield stage
@@ -200,7 +205,7 @@ class _Search:
                 return
 
     def _round(self, members: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each restart's best position and penalised value, once all have settled."""
+        """Each restart's best position and penalised value, once all have converged."""
         restarts = np.arange(self._restarts)
         ends, bests = np.zeros((len(restarts), self._problem.size)), np.full(len(restarts), np.inf)
         idle, levels = np.zeros(len(restarts)), bests.copy()

@@ -1,12 +1,13 @@
-"""A function of a point and noise, and the slopes and curvature of its mean."""
+"""A function of a point and noise, and the gradient and curvature of its mean by differences."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayeslearn.errors import ModelError
-from bayeslearn.montecarlo.conventions import box, numbers
+from bayeslearn.montecarlo.conventions import finite_array, parse_bounds
 from bayeslearn.montecarlo.distributions import as_distribution
 from bayeslearn.montecarlo.functions import Batched
 from bayeslearn.runtime.seeds import seeded
@@ -14,7 +15,7 @@ from bayeslearn.runtime.seeds import seeded
 _WIDTHS = (256, 1024, 8192)  # the rows that compiled code takes at once. Each is a compilation.
 
 
-class Noisy(ABC):
+class NoisyFunction(ABC):
     """A function with its bounds and its noise. Points are flat in here.
 
     `widths` are the half-widths of central differences, one for each variable.
@@ -26,16 +27,18 @@ class Noisy(ABC):
         self, function: Any, start: Any, noise: Any, bounds: Any, seed: int | None
     ) -> None:
         self.seed, self._rng = seeded(seed)
-        point = numbers("start", start)
+        point = finite_array("start", start)
         self.shape, self.start = point.shape, point.ravel()
-        limits = [limit.ravel() for limit in box((-np.inf, np.inf) if bounds is None else bounds)]
+        limits = [
+            limit.ravel() for limit in parse_bounds((-np.inf, np.inf) if bounds is None else bounds)
+        ]
         if limits[0].size not in (1, point.size):
             raise ModelError(f"There are {limits[0].size} bounds for {point.size} variables.")
         self.low, self.high = (np.broadcast_to(limit, point.size) for limit in limits)
         if np.any((self.clip(self.start) != self.start) | (self.low == self.high)):
             raise ModelError("start must lie within the bounds, and each pair must differ.")
         scale = np.where(self.start == 0, 1.0, np.abs(self.start))
-        self.reach = 0.1 * np.minimum(scale, self.high - self.low)
+        self.typical_step = 0.1 * np.minimum(scale, self.high - self.low)
         self._noise = as_distribution(noise)
         self._function = Batched(function, point, self._noise.example(), name=self.name)
 
@@ -43,29 +46,31 @@ class Noisy(ABC):
     def gradients(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Shaped (draw, variable)."""
 
-    @abstractmethod
     def jacobian(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Of the mean gradient."""
+        """Of the mean gradient, with the same draws at every point."""
+        at = partial(self.mean_gradient, widths=widths / 2, draws=draws)
+        sides = zip(*self._around(x, np.diag(widths)), strict=True)
+        return np.column_stack([(at(up) - at(down)) / span for up, down, span in sides])
 
     def diagonal(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
         return np.diag(self.jacobian(x, widths, draws))
 
-    def slope(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        return np.einsum("ij->j", self.gradients(x, widths, draws)) / len(draws)
+    def mean_gradient(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        return self.gradients(x, widths, draws).mean(axis=0)
 
     def draw(self, count: int) -> np.ndarray:
         return self._noise.sample(self._rng, count)
 
     def clip(self, x: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum(x, self.low), self.high)
+        return np.clip(x, self.low, self.high)
 
-    def free(self, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The variables that the slope does not press against a bound."""
-        return np.where(slope > 0, x > self.low, (x < self.high) | (slope == 0))
+    def free(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The variables that a step down the gradient does not press against a bound."""
+        return np.where(gradient > 0, x > self.low, (x < self.high) | (gradient == 0))
 
-    def floor(self, x: np.ndarray) -> np.ndarray:
+    def min_width(self, x: np.ndarray) -> np.ndarray:
         """The narrowest difference that rounding leaves accurate."""
-        return 1e-4 * self.reach + 1e-7 * np.abs(x)
+        return 1e-4 * self.typical_step + 1e-7 * np.abs(x)
 
     def _around(self, x: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, ...]:
         """The points at each step up and down, and the distances between them."""
@@ -79,7 +84,7 @@ class Noisy(ABC):
         widths = _WIDTHS if height == 1 else _WIDTHS[:2]
         width = max([widths[0], *(each for each in widths if each <= len(draws))])
         points = points.reshape(-1, *self.shape)
-        values = self._function.crossed(points, draws, tile=(height, width))
+        values = self._function.outer(points, draws, tile=(height, width))
         values = values.reshape(len(points), len(draws), -1)
         if values.shape[2] != outputs:
             raise ModelError(f"{self.name} must give {outputs} value(s), not {values.shape[2]}.")
@@ -92,7 +97,7 @@ class Noisy(ABC):
         return values
 
 
-class Gradient(Noisy):
+class Gradient(NoisyFunction):
     """The function is the gradient itself, or any other whose root is wanted."""
 
     name = "gradient"
@@ -100,15 +105,8 @@ class Gradient(Noisy):
     def gradients(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
         return self._evaluate(x, draws, len(x), height=1)[0]
 
-    def jacobian(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        changes = [
-            (self.slope(up, widths, draws) - self.slope(down, widths, draws)) / span
-            for up, down, span in zip(*self._around(x, np.diag(widths)), strict=True)
-        ]
-        return np.column_stack(changes)
 
-
-class Objective(Noisy):
+class Objective(NoisyFunction):
     """The function is to be minimised. Its differences have the same noise on both sides."""
 
     name = "f"
@@ -119,23 +117,10 @@ class Objective(Noisy):
     def gradients(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
         return self._differences(x, np.diag(widths), draws).T
 
-    def jacobian(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        hessian, (rows, columns) = np.empty((len(x), len(x))), np.triu_indices(len(x))
-        for first in range(0, len(rows), len(x)):
-            i, j = rows[first : first + len(x)], columns[first : first + len(x)]
-            hessian[i, j] = hessian[j, i] = self._second(x, widths, draws, i, j)
-        return hessian
-
     def diagonal(self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        return self._second(x, widths, draws, np.arange(len(x)), np.arange(len(x)))
-
-    def _second(
-        self, x: np.ndarray, widths: np.ndarray, draws: np.ndarray, i: np.ndarray, j: np.ndarray
-    ) -> np.ndarray:
-        """The mean's second derivative in each pair of variables `i[k]` and `j[k]`."""
-        steps = np.diag(widths)
-        *sides, spans = self._around(x, steps[j])
-        up, down = (self._differences(at, steps[i] / 2, draws).mean(axis=1) for at in sides)
+        """At a cost that is linear in the number of variables, where the Jacobian's is square."""
+        *sides, spans = self._around(x, steps := np.diag(widths))
+        up, down = (self._differences(at, steps / 2, draws).mean(axis=1) for at in sides)
         return (up - down) / spans
 
     def _differences(self, at: np.ndarray, steps: np.ndarray, draws: np.ndarray) -> np.ndarray:
