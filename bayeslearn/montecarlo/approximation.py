@@ -21,12 +21,24 @@ _SIGNAL = 0.2  # a difference of gradients spans about this many sd of their noi
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Approximation(Result):
-    """Where a noisy optimisation ended.
+    """The result of a noisy optimisation.
 
     Attributes:
-        x_se: The standard error of `x`. It is 0 for a variable that rests on a bound.
-        value: The mean of f at `x` over fresh noise, with standard error `se`. None without an f.
+        x: The estimated minimum or root, shaped like `start`.
+        x_se: Its standard error. It is 0 for a variable that rests on a bound.
+        value: The mean of f at `x` over new draws. None for `robbins_monro`, which has no f.
+        se: The standard error of `value`.
+        reason: Why the run stopped.
+        seed: The seed that repeats it.
+        problems: Reasons not to trust it. Empty if there are none.
         history: The iterates, one a row.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> root = mc.robbins_monro(lambda x, z: x - z, 0.0, stats.norm(3), seed=0)
+        >>> root.history.shape, root.problems
+        ((401,), ())
     """
 
     x: np.ndarray
@@ -49,13 +61,31 @@ def robbins_monro(
     batch: int = 256,
     seed: int | None = None,
 ) -> Approximation:
-    """The root of the mean of `gradient(x, z)`, which must rise through it as a gradient does.
+    """Find a root of the mean of `gradient(x, z)`, by averaged stochastic approximation.
 
     Args:
-        start: A number or a vector. x has its shape.
+        gradient: A function of x and one draw z that is shaped like x. Its mean must rise through
+            the root, as a gradient does at a minimum.
+        start: The first x, a number or a vector.
         noise: The distribution of z, as for `estimate`.
-        bounds: Limits on x, which may be infinite.
+        bounds: A (low, high) pair, or one for each variable. They may be infinite.
+        steps: The number of iterations.
         batch: Draws of z for each step.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        An `Approximation`, with `.x`, its standard error `.x_se`, and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> root = mc.robbins_monro(lambda x, z: x - z, 0.0, stats.norm(3), seed=0)
+        >>> print(f"{root.x:.1f}")
+        3.0
+
+    References:
+        Robbins and Monro (1951), A stochastic approximation method, Annals of Mathematical
+        Statistics 22.
     """
     return _descend(Gradient(gradient, start, noise, bounds, seed), steps, batch)
 
@@ -70,9 +100,30 @@ def kiefer_wolfowitz(
     batch: int = 256,
     seed: int | None = None,
 ) -> Approximation:
-    """Minimise the mean of `f(x, z)` by central differences, with the same z on both sides.
+    """Minimise the mean of `f(x, z)` locally, by central differences with common random numbers.
 
-    The arguments are those of `robbins_monro`.
+    Args:
+        f: A JAX or NumPy function from x and one draw z to a number.
+        start: The first x, a number or a vector.
+        noise: The distribution of z, as for `estimate`.
+        bounds: A (low, high) pair, or one for each variable. They may be infinite.
+        steps: The number of iterations.
+        batch: Draws of z for each step.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        An `Approximation`, with `.x`, its standard error `.x_se`, and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> best = mc.kiefer_wolfowitz(lambda x, z: (x - z) ** 2, 0.0, stats.norm(3), seed=0)
+        >>> print(f"{best.x:.1f} {best.value:.1f}")
+        3.0 1.0
+
+    References:
+        Kiefer and Wolfowitz (1952), Stochastic estimation of the maximum of a regression function,
+        Annals of Mathematical Statistics 23.
     """
     return _descend(Objective(f, start, noise, bounds, seed), steps, batch)
 
@@ -86,7 +137,30 @@ def stochastic_counterpart(
     size: int = 16_384,
     seed: int | None = None,
 ) -> Approximation:
-    """Minimise the mean of `f(x, z)` over one fixed sample of `size` draws, by Powell's method."""
+    """Minimise the mean of `f(x, z)` locally over one fixed sample of z, by Powell's method.
+
+    Args:
+        f: A JAX or NumPy function from x and one draw z to a number.
+        start: The first x, a number or a vector.
+        noise: The distribution of z, as for `estimate`.
+        bounds: A (low, high) pair, or one for each variable. They may be infinite.
+        size: The number of draws in the sample.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        An `Approximation`, with `.x`, its standard error `.x_se`, and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> best = mc.stochastic_counterpart(lambda x, z: (x - z) ** 2, 0.0, stats.norm(3), seed=0)
+        >>> print(f"{best.x:.1f} {best.value:.1f}")
+        3.0 1.0
+
+    References:
+        Rubinstein and Shapiro (1993), Discrete Event Systems: Sensitivity Analysis and Stochastic
+        Optimization by the Score Function Method.
+    """
     from scipy import optimize
 
     require_count("size", size, 16)

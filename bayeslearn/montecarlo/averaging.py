@@ -30,12 +30,26 @@ _TOO_RARE = (
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimate(Result):
-    """A Monte Carlo estimate.
+    """A Monte Carlo estimate with its standard error. `float()` gives its value.
 
     Attributes:
+        value: The estimate.
+        se: Its standard error. Infinite if the values never varied.
         size: The evaluations, or regenerative cycles, behind it.
-        problems: Reasons not to trust it. Empty when it is healthy.
-        history: For a rare event, the level that each stage of tuning reached.
+        method: How the points were drawn.
+        reason: Why the run stopped.
+        seed: The seed that repeats it.
+        problems: Reasons not to trust it. Empty if there are none.
+        history: For a rare event, the intermediate levels of the score.
+        degrees_of_freedom: Those of `se`.
+        is_proportion: Whether it is the share of independent values that were 1 and not 0.
+        skewness: That of the estimate's sampling distribution.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> area = mc.integrate(np.exp, (0, 1), method="crude", seed=0)
+        >>> round(area.value, 1), round(area.se, 3), area.problems
+        (1.7, 0.002, ())
     """
 
     value: float
@@ -59,9 +73,25 @@ class Estimate(Result):
         return self.se / abs(self.value) if self.value else np.inf
 
     def interval(self, prob: float = 0.95) -> np.ndarray:
-        """Student's interval, made longer on the side that the values are skewed to.
+        """A confidence interval: Student's, made longer on the side that the values are skewed to.
 
-        A proportion gets Clopper and Pearson's, which holds at 0 hits.
+        A proportion gets Clopper and Pearson's (1934), which holds even with no hits.
+
+        Args:
+            prob: The confidence level.
+
+        Returns:
+            The lower and upper limits.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> area = mc.integrate(np.exp, (0, 1), method="crude", seed=0)
+            >>> area.interval(0.9).round(1)
+            array([1.7, 1.7])
+
+        References:
+            Johnson (1978), Modified t tests and confidence intervals for asymmetrical
+            populations, JASA 73.
         """
         ends = tails(prob)
         if not self.is_proportion:

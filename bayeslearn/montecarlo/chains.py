@@ -49,7 +49,20 @@ def _path(states: np.ndarray, seed: int | None) -> Path:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PowerIteration(Result):
-    """Where repeated steps took a law. `history` has the total change that each step made."""
+    """The result of `MarkovChain.power_iteration`.
+
+    Attributes:
+        law: The last distribution over the states.
+        converged: Whether that is the limit.
+        reason: Why the iteration stopped.
+        history: The sum of absolute changes at each step.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+        >>> chain.power_iteration().converged
+        True
+    """
 
     law: np.ndarray
     converged: bool
@@ -59,7 +72,19 @@ class PowerIteration(Result):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Cycles(Result):
-    """The reward and length of independent cycles."""
+    """Independent regenerative cycles, from `MarkovChain.cycles`.
+
+    Attributes:
+        rewards: The total reward of each cycle.
+        lengths: The steps in each cycle.
+        seed: The seed that repeats it.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+        >>> chain.cycles([1, 5], size=100, seed=0).lengths.shape
+        (100,)
+    """
 
     rewards: np.ndarray
     lengths: np.ndarray
@@ -67,10 +92,18 @@ class Cycles(Result):
 
 
 class MarkovChain(Portable):
-    """A chain on states 0 to n-1 that moves from i to j with probability `P[i, j]`.
+    """A Markov chain on the states 0 to n - 1. `.size` is n.
 
-    `P` is a nested list, an array, a SciPy sparse matrix or a DataFrame. A DataFrame's states are
-    in the order of its rows, and its columns and any Series are matched to them by label.
+    Args:
+        P: `P[i, j]` is the probability of moving from i to j: a nested list, an array, a SciPy
+            sparse matrix or a DataFrame. A DataFrame's states are in the order of its rows, and its
+            columns and any Series are matched to them by label.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+        >>> chain.stationary()
+        array([0.75, 0.25])
     """
 
     def __init__(self, P: Any) -> None:
@@ -90,9 +123,19 @@ class MarkovChain(Portable):
 
     @classmethod
     def from_links(cls, links: Any) -> "MarkovChain":
-        """The walk that follows `links[i, j]` in proportion to its weight.
+        """The random walk on a weighted graph.
 
-        A state with no links stays where it is, and in `pagerank` it jumps.
+        Args:
+            links: `links[i, j]` is the weight of the link from i to j. A state with no links stays
+                where it is, and in `pagerank` it jumps.
+
+        Returns:
+            The chain that follows each link in proportion to its weight.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> mc.MarkovChain.from_links([[0, 2], [1, 1]])
+            MarkovChain(2 states, 3 transitions)
         """
         matrix = nonnegative_matrix("links", links)
         if (dangling := matrix.sum(axis=1) == 0).any():
@@ -107,7 +150,21 @@ class MarkovChain(Portable):
         return f"MarkovChain({self.size} states, {self._graph.nnz} transitions)"
 
     def simulate(self, steps: int, start: Any = 0, *, seed: int | None = None) -> Path:
-        """A path of `steps` states. The first is `start`, or is drawn from it if it is a law."""
+        """Draw a path.
+
+        Args:
+            steps: The number of states in it.
+            start: The first state, or a distribution to draw it from.
+            seed: Makes the result repeatable. By default one is chosen and recorded.
+
+        Returns:
+            An array of states, which also has `.seed`.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> mc.MarkovChain([[0, 1], [1, 0]]).simulate(4, seed=0).tolist()
+            [0, 1, 0, 1]
+        """
         seed, rng = seeded(seed)
         require_count("steps", steps, 1)
         first = (
@@ -120,13 +177,44 @@ class MarkovChain(Portable):
         )
 
     def stationary(self) -> np.ndarray:
-        """The one law with `law @ P == law`. The chain may be periodic or have transient states."""
+        """The stationary distribution. The chain may be periodic or have transient states.
+
+        Returns:
+            The probabilities pi with `pi @ P == pi`.
+
+        Raises:
+            ModelError: If it is not unique.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> mc.MarkovChain([[0, 1], [1, 0]]).stationary()
+            array([0.5, 0.5])
+
+        References:
+            Grassmann, Taksar and Heyman (1985), Regenerative analysis and steady state
+            distributions for Markov chains, Operations Research 33.
+        """
         return self._stationary.copy()
 
     def power_iteration(
         self, start: Any = None, *, tolerance: float = 1e-12, max_steps: int = 10_000
     ) -> PowerIteration:
-        """Multiply a law, uniform by default, by P until it stops changing at its limit."""
+        """Multiply a distribution by P until it reaches its limit, or warn that it has not.
+
+        Args:
+            start: A state or a distribution, which is uniform by default.
+            tolerance: The total change that may remain.
+            max_steps: The most multiplications to make.
+
+        Returns:
+            A `PowerIteration`, with `.law`, `.converged`, `.reason` and `.history`.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+            >>> chain.power_iteration(start=1).law
+            array([0.75, 0.25])
+        """
         require_count("max_steps", max_steps, 1)
         law, flows, changes, has_stalled = self._distribution(start), self._matrix.T, [], False
         for _ in range(max_steps):
@@ -149,23 +237,68 @@ class MarkovChain(Portable):
         return PowerIteration(law, False, reason, np.array(changes))
 
     def is_irreducible(self) -> bool:
-        """Whether every state can reach every other."""
+        """Test whether the chain is one communicating class.
+
+        Returns:
+            True if every state can reach every other.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> mc.MarkovChain([[1, 0], [0.5, 0.5]]).is_irreducible()
+            False
+        """
         return len(self._closed_classes[0]) == self.size
 
     def period(self) -> int:
-        """The greatest common divisor of the return times in the chain's one closed class."""
+        """The period of the chain's closed class, which must be unique.
+
+        Returns:
+            The greatest common divisor of the return times: 1 for an aperiodic chain.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> mc.MarkovChain([[0, 1], [1, 0]]).period()
+            2
+        """
         return 1 if self._has_hub else self._period_of(self._recurrent("period"))
 
     def is_reversible(self, law: Any = None) -> bool:
-        """Whether detailed balance holds for `law`, which is by default the stationary one."""
+        """Test detailed balance.
+
+        Args:
+            law: A distribution over the states, by default the stationary one.
+
+        Returns:
+            True if `law[i] * P[i, j] == law[j] * P[j, i]` throughout, but for rounding.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+            >>> chain.is_reversible(), chain.is_reversible([0.5, 0.5])
+            (True, False)
+        """
         law = self._stationary if law is None else self._distribution(law)
         flows = self._matrix * law[:, None]
         return bool((flows - (1 + 2e-8) * flows.T).max() <= 1e-300)
 
     def pagerank(self, damping: float = 0.85, jump: Any = None) -> np.ndarray:
-        """The stationary law if each step jumps afresh with probability 1 - damping.
+        """The stationary distribution of the chain with random jumps added.
 
-        It lands according to the law `jump`, which is uniform by default.
+        Args:
+            damping: The probability that a step follows the chain and does not jump.
+            jump: The distribution of where a jump lands, which is uniform by default.
+
+        Returns:
+            The rank of each state. The ranks sum to 1.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+            >>> chain.pagerank(damping=0.5).round(3)
+            array([0.571, 0.429])
+
+        References:
+            Page, Brin, Motwani and Winograd (1999), The PageRank citation ranking.
         """
         if not 0 <= damping < 1:
             raise ModelError(f"damping is at least 0 and below 1, not {damping!r}.")
@@ -193,9 +326,22 @@ class MarkovChain(Portable):
         discount: float = 1.0,
         seed: int | None = None,
     ) -> Cycles:
-        """`size` trips from `start`, by default the likeliest state, up to the next return.
+        """Simulate regenerative cycles, each from `start` up to the next return to it.
 
-        `reward` has a number for each state. A trip's k-th state earns it times `discount ** k`.
+        Args:
+            reward: A number for each state, earned at each visit.
+            size: The number of cycles.
+            start: By default the likeliest state. A discount needs it to be given.
+            discount: A cycle's k-th state earns its reward times `discount ** k`.
+            seed: Makes the result repeatable. By default one is chosen and recorded.
+
+        Returns:
+            `Cycles`, with `.rewards` and `.lengths`.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> mc.MarkovChain([[0, 1], [1, 0]]).cycles([1, 5], size=2, seed=0).rewards
+            array([6., 6.])
         """
         seed, rng = seeded(seed)
         require_count("size", size, 2)
@@ -219,7 +365,25 @@ class MarkovChain(Portable):
         return Cycles(totals[:-1], lengths[:-1], seed)
 
     def long_run_reward(self, reward: Any, **options: Any) -> Estimate:
-        """Mean reward over mean length, for `cycles(reward, **options)`, with its error."""
+        """Estimate the mean reward of a step, as the cycles' mean reward over their mean length.
+
+        Args:
+            reward: A number for each state, earned at each visit.
+            **options: `size`, `start`, `discount` and `seed`, as for `cycles`.
+
+        Returns:
+            An `Estimate`. It has a problem if the cycles contradict the exact means.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> chain = mc.MarkovChain([[0.9, 0.1], [0.3, 0.7]])
+            >>> print(f"{chain.long_run_reward([1, 5], seed=0).value:.0f}")
+            2
+
+        References:
+            Crane and Iglehart (1975), Simulating stable stochastic systems, III, Operations
+            Research 23.
+        """
         cycles = self.cycles(reward, **options)
         value, size = cycles.rewards.sum() / cycles.lengths.sum(), len(cycles.lengths)
         residuals = cycles.rewards - value * cycles.lengths

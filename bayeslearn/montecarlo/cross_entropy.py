@@ -45,8 +45,9 @@ class Bins(NamedTuple):
 
     def log_density(self, normals: np.ndarray) -> np.ndarray:
         ratios = np.log(_BIN_PROBABILITIES)[:, None] - self._log_masses()[1]
-        columns = zip(ratios.T, self.edges[1:].T, normals.T, strict=True)
-        return np.sum([ratio[np.searchsorted(edges, z)] for ratio, edges, z in columns], axis=0)
+        columns = zip(ratios.T, self.edges[1:].T, np.ascontiguousarray(normals.T), strict=True)
+        # Counting the edges below beats a binary search, whose branches cannot be predicted.
+        return np.sum([r[(e[:, None] < z).sum(axis=0, dtype=np.uint8)] for r, e, z in columns], 0)
 
 
 class Mixture(NamedTuple):

@@ -28,12 +28,18 @@ _CLOSED_FORM_QUANTILES = frozenset(
 class Distribution:
     """A distribution of your own, as NumPy functions of blocks with a draw in each row.
 
-    Attributes:
+    Args:
         draw: `draw(rng, size)` gives `size` draws.
         log_density: The normalised log density of each row. Proposals and their targets need it.
         from_normal: Turns rows of independent standard normals, shaped like the draws, into draws.
-            Antithetic pairs, Sobol points and rare events need it.
-        has_far_quantiles: Whether `from_normal` may be called 8 sd out, to probe the tails.
+            Antithetic pairs, Sobol points, rare events and the check of the tails need it.
+        has_far_quantiles: Whether `from_normal` may be called 8 sd out, to check the tails.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> lognormal = mc.Distribution(lambda rng, n: rng.lognormal(size=n), from_normal=np.exp)
+        >>> round(mc.estimate(np.sqrt, lognormal, method="sobol", seed=0).value, 2)
+        1.13
     """
 
     draw: Callable[[np.random.Generator, int], Any]
@@ -42,6 +48,7 @@ class Distribution:
     has_far_quantiles: bool = field(default=True, kw_only=True)
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        """`size` draws, one a row."""
         with user_code():
             draws = np.asarray(self.draw(rng, size))
         if draws.shape[:1] != (size,):
@@ -49,10 +56,11 @@ class Distribution:
         return draws
 
     def example(self) -> np.ndarray:
+        """One fixed draw, which shows the shape and type of them all."""
         return self.sample(np.random.default_rng(0), 2)[0]
 
     def log_densities(self, draws: np.ndarray) -> np.ndarray:
-        """Independent coordinates may come apart, and are summed."""
+        """The log density of each row, summed over any independent coordinates."""
         if self.log_density is None:
             raise ModelError(
                 "This needs a density, which a function that only draws does not have. Pass a "
@@ -62,6 +70,7 @@ class Distribution:
             return np.reshape(self.log_density(draws), (len(draws), -1)).sum(axis=1)
 
     def transform(self, normals: np.ndarray) -> np.ndarray:
+        """The draws that rows of standard normals map to."""
         if self.from_normal is None:
             raise ModelError(
                 "Antithetic pairs, Sobol points and rare events need a distribution with a "
@@ -71,6 +80,7 @@ class Distribution:
             return np.asarray(self.from_normal(normals))
 
     def from_uniform(self, uniforms: np.ndarray) -> np.ndarray:
+        """The draws that rows of uniforms map to."""
         return self.transform(special.ndtri(uniforms))
 
     def has_tail_quantiles(self) -> bool:

@@ -27,21 +27,36 @@ def estimate(
     relative_error: float | None = None,
     seed: int | None = None,
 ) -> Estimate:
-    """The mean of `f(x)` when x has `distribution`.
+    """Estimate the mean of `f(x)` when x has `distribution`.
+
+    Up to 4,096 further evaluations check the far tails. If the run missed a part that matters, it
+    is repeated with a defensive mixture, and `.method` says so.
 
     Args:
-        f: A JAX or NumPy function of one draw.
+        f: A JAX or NumPy function from one draw to a number, or a `vectorized` one.
         distribution: SciPy's, NumPyro's, a list of independent ones, or `draw(rng, size)`.
-        method: How points are placed: "crude", "antithetic" or "sobol".
+        method: "crude", "antithetic" or "sobol", which rounds `size` up to a power of two.
         control: A function of one draw that gives one or more control variates.
         control_mean: Their exact means under `distribution`.
-        proposal: Draw from this instead and reweight, which is importance sampling.
-        size: Evaluations of `f`: 100,000 by default. With `relative_error`, the most to make,
-            ten million by default. Sobol points round it up to a power of two.
+        proposal: A distribution to draw from instead, for importance sampling.
+        size: Evaluations to average, 100,000 by default. With `relative_error`, the most to make,
+            ten million by default.
         relative_error: Run until se / |value| is at most this, and for at least 100,000 points.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
 
-    Up to 4,096 more evaluations probe the tails. If they show that the run missed a part that
-    matters, it is made again with a defensive mixture, and `.method` says so.
+    Returns:
+        An `Estimate`, with `.value`, `.se`, `.interval()` and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> tail = mc.estimate(lambda x: x > 4, stats.norm(), proposal=stats.norm(4), seed=0)
+        >>> print(f"{tail.value:.0e}")
+        3e-05
+
+    References:
+        Hesterberg (1995), Weighted average importance sampling and defensive mixture
+        distributions, Technometrics 37.
     """
     seed, rng = seeded(seed)
     target = as_distribution(distribution)
@@ -64,10 +79,30 @@ def integrate(
     relative_error: float | None = None,
     seed: int | None = None,
 ) -> Estimate:
-    """The integral of `f` over a box, or without one over the support of `proposal`.
+    """Estimate the integral of `f` over a box, or over the support of `proposal`.
 
-    Points are uniform on the box unless there is a proposal. Without one, `method` is "sobol" by
-    default. The other arguments are those of `estimate`.
+    Args:
+        f: A JAX or NumPy function from one point to a number, or a `vectorized` one.
+        bounds: A (low, high) pair, or a list with one for each variable. With a proposal they may
+            be infinite or left out.
+        proposal: The distribution of the points. By default they are uniform on the box.
+        method: "crude", "antithetic" or "sobol". By default "sobol", or "crude" with a proposal.
+        size: Evaluations to average, 100,000 by default. With `relative_error`, the most to make,
+            ten million by default.
+        relative_error: Run until se / |value| is at most this, and for at least 100,000 points.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        An `Estimate`, with `.value`, `.se`, `.interval()` and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> round(mc.integrate(np.sin, (0, np.pi), size=4096, seed=0).value, 2)
+        2.0
+
+    References:
+        Owen (1997), Scrambled net variance for integrals of smooth functions, Annals of
+        Statistics 25.
     """
     seed, rng = seeded(seed)
     low, high = parse_bounds((-np.inf, np.inf) if bounds is None else bounds)

@@ -18,7 +18,19 @@ _DOMAIN_ERRORS = ("math domain error", "expected a positive input", "expected a 
 
 @dataclass(frozen=True)
 class vectorized:
-    """Marks a NumPy function that takes a block of points, one a row, and gives a value a row."""
+    """Mark a NumPy function that takes a whole block of points, which is the fast way for NumPy.
+
+    The result can be passed to any tool in place of a function of one point.
+
+    Args:
+        function: Takes an array with a point in each row, and gives a value for each row.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> total = mc.vectorized(lambda points: points.sum(axis=1))
+        >>> round(mc.integrate(total, [(0, 1)] * 3, seed=0).value, 3)
+        1.5
+    """
 
     function: Callable[..., Any]
 

@@ -21,10 +21,18 @@ _MAX_PROPOSALS, _MAX_REJECTIONS = 10**9, 2**20
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Draws(Result):
-    """Random draws, one a row. NumPy functions take this as they would take `.draws`.
+    """Random draws. Indexing, `len` and NumPy's functions treat this as they would `.draws`.
 
     Attributes:
+        draws: An array with a draw in each row.
+        seed: The seed that repeats it.
         efficiency: The share of proposals accepted, for acceptance-rejection.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> normals = mc.box_muller(size=5, seed=0)
+        >>> normals.draws.shape, normals.seed
+        ((5,), 0)
     """
 
     draws: np.ndarray
@@ -51,10 +59,28 @@ def inverse_transform(
     values: Any = None,
     seed: int | None = None,
 ) -> Draws:
-    """Draws from a `quantile` function, from a `cdf` alone, or from a table of `probabilities`.
+    """Draw by inversion, from exactly one of a quantile function, a cdf or a table.
 
-    A cdf may have jumps and flat stretches, and is only called within `bounds`. The table's draws
-    are `values`, or else a Series' index, or 0, 1, 2 and so on.
+    Args:
+        size: The number of draws.
+        quantile: A function from a probability to a value.
+        cdf: A distribution function, which may have jumps and flat stretches.
+        bounds: The (low, high) support. `cdf` is called only within it.
+        probabilities: A table that sums to 1.
+        values: What the table's entries stand for. By default a Series' index, or 0, 1, 2 and on.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size,).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> drawn = mc.inverse_transform(cdf=lambda x: x**2, bounds=(0, 1), size=9999, seed=0)
+        >>> print(f"{np.mean(drawn):.1f}")
+        0.7
+
+    References:
+        Devroye (1986), Non-Uniform Random Variate Generation, section II.2.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
@@ -80,10 +106,31 @@ def accept_reject(
     log: bool = False,
     seed: int | None = None,
 ) -> Draws:
-    """Draws from `density`, which need not be normalised, given density <= bound * proposal.
+    """Draw from a density by acceptance-rejection.
 
-    With `log=True`, `density` and `bound` are both logarithms. A proposed point that breaks the
-    bound raises a ModelError, since the draws would have another distribution.
+    Args:
+        density: A function of one point. It need not be normalised.
+        proposal: A distribution with a density.
+        bound: A constant with density <= bound * the proposal's density everywhere.
+        size: The number of draws.
+        log: Whether `density` and `bound` are both logarithms.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws`, whose `.efficiency` is the share of proposals accepted.
+
+    Raises:
+        ModelError: If a proposed point breaks the bound, since the draws would then be wrong.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> drawn = mc.accept_reject(lambda x: 2 * x, stats.uniform(), 2, size=5000, seed=0)
+        >>> round(drawn.efficiency, 1)
+        0.5
+
+    References:
+        von Neumann (1951), Various techniques used in connection with random digits.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
@@ -118,7 +165,22 @@ def accept_reject(
 
 
 def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = None) -> Draws:
-    """Normal vectors, by Cholesky. The covariance may be singular."""
+    """Draw from a multivariate normal, by the Cholesky factor.
+
+    Args:
+        mean: A vector of length d.
+        covariance: A d by d matrix, which may be singular. pandas labels are matched to `mean`.
+        size: The number of draws.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size, d).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> mc.normal_vectors([0, 1], [[1, 0.5], [0.5, 1]], size=100, seed=0).draws.shape
+        (100, 2)
+    """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
     names = labels_of(mean if hasattr(mean, "iloc") else covariance)
@@ -137,10 +199,27 @@ def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = 
 def gaussian_sequence(
     autocovariance: Any, *, size: int | None = None, seed: int | None = None
 ) -> Draws:
-    """A stationary normal sequence of mean 0, or `size` of them, from covariances at lags 0 to n-1.
+    """Draw stationary normal sequences of mean 0.
 
-    Circulant embedding (Davies and Harte 1987) takes O(n log n). Where the circulant is no
-    covariance matrix, the Durbin-Levinson recursion takes O(n^2).
+    Circulant embedding takes O(n log n). Where the circulant is not a covariance matrix, the
+    Durbin-Levinson recursion takes O(n^2).
+
+    Args:
+        autocovariance: The covariances at lags 0 to n - 1.
+        size: The number of sequences. By default there is one.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (n,), or (size, n).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> path = mc.gaussian_sequence(0.8 ** np.arange(20_000), seed=0).draws
+        >>> print(f"{np.corrcoef(path[1:], path[:-1])[0, 1]:.1f}")
+        0.8
+
+    References:
+        Davies and Harte (1987), Tests for Hurst effect, Biometrika 74.
     """
     seed, rng = seeded(seed)
     require_count("size", count := 1 if size is None else size, 1)
@@ -158,7 +237,24 @@ def gaussian_sequence(
 
 
 def box_muller(*, size: int, seed: int | None = None) -> Draws:
-    """Standard normals from pairs of uniforms (Box and Muller 1958). NumPy's own are faster."""
+    """Draw standard normals from pairs of uniforms, for teaching. NumPy's own are faster.
+
+    Args:
+        size: The number of draws.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size,).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> print(f"{np.std(mc.box_muller(size=10_000, seed=0)):.1f}")
+        1.0
+
+    References:
+        Box and Muller (1958), A note on the generation of random normal deviates, Annals of
+        Mathematical Statistics 29.
+    """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
     u, v = rng.random((2, -(-size // 2)))
@@ -175,10 +271,26 @@ def multiple_recursive(
     state: Sequence[int] | None = None,
     seed: int | None = None,
 ) -> Draws:
-    """Uniforms x[t] / m from x[t] = (a[0] x[t-1] + ... + a[k-1] x[t-k]) mod m, for teaching.
+    """Draw uniforms x[t] / m from x[t] = (a[0] x[t-1] + ... + a[k-1] x[t-k]) mod m, for teaching.
 
-    `state` is the last k values, oldest first. The default multipliers are those of L'Ecuyer,
-    Blouin and Couture (1993).
+    Args:
+        size: The number of draws.
+        multipliers: The k whole numbers a. The default is from the paper below.
+        modulus: The whole number m.
+        state: The last k values of x, oldest first. By default they are drawn from `seed`.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size,).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> mc.multiple_recursive(size=3, multipliers=[3], modulus=10, state=[1]).draws
+        array([0.3, 0.9, 0.7])
+
+    References:
+        L'Ecuyer, Blouin and Couture (1993), A search for good multiple recursive random number
+        generators, ACM Transactions on Modeling and Computer Simulation 3.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)

@@ -156,5 +156,7 @@ def _extremes(block: np.ndarray) -> np.ndarray:
     """The few least and greatest values of each column, in ascending order."""
     if len(block) <= 2 * _EXTREMES:
         return np.sort(block, axis=0)
-    ends = np.partition(block, [_EXTREMES, -_EXTREMES], axis=0)
-    return np.sort(np.vstack([ends[:_EXTREMES], ends[-_EXTREMES:]]), axis=0)
+    # A partition at one place is several times faster than at two.
+    least = np.partition(block.T, _EXTREMES)[:, :_EXTREMES]
+    greatest = np.partition(block.T, -_EXTREMES)[:, -_EXTREMES:]
+    return np.sort(np.hstack([least, greatest])).T

@@ -44,11 +44,36 @@ def rare_event(
     relative_error: float | None = None,
     seed: int | None = None,
 ) -> Estimate:
-    """P(score(x) >= threshold) when x has `distribution`.
+    """Estimate the small probability that `score(x) >= threshold`.
 
-    `pilot` points climb from level to level of the score until they lie in the event, and the
-    proposal is fitted to them. The estimate uses fresh draws. The other arguments are those of
-    `estimate`.
+    Subset simulation finds points in the event, a proposal is fitted to them by cross-entropy, and
+    importance sampling with new draws gives the estimate.
+
+    Args:
+        score: A function of one draw that grows towards the event. An indicator will not do.
+        threshold: The score at which the event begins.
+        distribution: That of x. It needs quantile functions, or to be a multivariate normal.
+        pilot: Points used to find the event and fit the proposal.
+        size: Evaluations to average, 100,000 by default. With `relative_error`, the most to make,
+            ten million by default.
+        relative_error: Run until se / |value| is at most this, and for at least 100,000 points.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        An `Estimate`, whose `.history` has the intermediate levels of the score.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> both_tails = mc.rare_event(np.abs, 6, stats.norm(), size=20_000, seed=0)
+        >>> print(f"{both_tails.value:.0e}")
+        2e-09
+
+    References:
+        Au and Beck (2001), Estimation of small failure probabilities in high dimensions by subset
+        simulation, Probabilistic Engineering Mechanics 16.
+        Chan and Kroese (2012), Improved cross-entropy method for estimation, Statistics and
+        Computing 22.
     """
     seed, rng = seeded(seed)
     require_count("pilot", pilot, 100)

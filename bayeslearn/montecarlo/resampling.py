@@ -43,11 +43,21 @@ class Bootstrap(Result):
 
     Attributes:
         value: The statistic of the data themselves.
-        mse: The mean squared distance of the replicates from `value`.
+        se: The standard deviation of the replicates.
+        bias: Their mean less `value`.
+        mse: Their mean squared distance from `value`.
+        seed: The seed that repeats it.
+        problems: Reasons not to trust it. Empty if there are none.
         replicates: The statistic of each resample, one a row.
         acceleration: BCa's correction for skewness, from the jackknife.
-        degrees_of_freedom: How well `se` is itself known. Heavy tails leave fewer than the rows.
+        degrees_of_freedom: Those of `se`. Heavy tails leave fewer than there are rows.
         rows: The length of the shortest sample.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> result = mc.bootstrap(np.arange(20), np.mean, seed=0)
+        >>> result.replicates.shape
+        (9999,)
     """
 
     value: Any
@@ -62,10 +72,26 @@ class Bootstrap(Result):
     rows: int = field(repr=False)
 
     def interval(self, prob: float = 0.95, method: str = "expanded") -> np.ndarray:
-        """The lower and upper limits, on the first axis.
+        """A confidence interval for the statistic.
 
-        `method` is "bca", "percentile", "normal" or "expanded". That is BCa at the wider levels
-        of Student's interval (Hesterberg 2015), since a small sample's own spread is in doubt.
+        Args:
+            prob: The confidence level.
+            method: "bca", "percentile", "normal" or "expanded". The last is BCa at the wider levels
+                of Student's interval, since a small sample's own spread is uncertain.
+
+        Returns:
+            The lower and upper limits, on the first axis.
+
+        Example:
+            >>> from bayeslearn import montecarlo as mc
+            >>> result = mc.bootstrap(np.arange(20), np.mean, seed=0)
+            >>> result.interval(0.95, "normal").round()
+            array([ 7., 12.])
+
+        References:
+            Efron (1987), Better bootstrap confidence intervals, JASA 82.
+            Hesterberg (2015), What teachers should know about the bootstrap, The American
+            Statistician 69.
         """
         require_choice("method", method, _INTERVALS)
         ends = tails(prob).reshape(2, *[1] * np.ndim(self.value))
@@ -110,11 +136,27 @@ def bootstrap(
 ) -> Bootstrap:
     """Resample the rows of `data` to see how `statistic` varies.
 
+    Where the bootstrap is seen to fail, as for a maximum or a heavy tail, the result has a problem.
+
     Args:
         data: An array, Series or DataFrame, or a tuple of them that become separate arguments.
         statistic: A JAX, NumPy or pandas function that gives a number or an array.
+        resamples: The number of resamples.
         paired: The members of a tuple share their rows, as a ratio needs. If False they are
             independent samples, which may differ in length.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        A `Bootstrap`, with `.value`, `.se`, `.bias`, `.interval()` and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> result = mc.bootstrap(np.arange(20), np.mean, seed=0)
+        >>> print(f"{result.value} +- {result.se:.1f}")
+        9.5 +- 1.3
+
+    References:
+        Efron (1979), Bootstrap methods: another look at the jackknife, Annals of Statistics 7.
     """
     seed, rng = seeded(seed)
     require_count("resamples", resamples, 2)

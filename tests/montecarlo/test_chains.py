@@ -5,6 +5,8 @@ import pytest
 from scipy import sparse, special, stats
 
 import bayeslearn as bl
+from bayeslearn import FitWarning
+from bayeslearn import montecarlo as mc
 from bayeslearn.montecarlo import MarkovChain, bootstrap
 from tests.monte_carlo import ERRORS
 from tests.montecarlo.objectives import FOUR_STATES
@@ -187,3 +189,10 @@ def test_a_chain_shares_no_memory_with_its_matrix():
     assert np.array_equal(matrix, np.roll(np.eye(3), 1, axis=1))
     matrix[:] = np.eye(3)
     assert list(chain.simulate(4, seed=0)) == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.9])
+def test_cycles_that_miss_a_long_excursion_are_a_problem(discount):
+    chain = mc.MarkovChain([[0.5, 0.5 - 1e-8, 1e-8], [0.5, 0.5, 0], [1e-7, 0, 1 - 1e-7]])
+    with pytest.warns(FitWarning, match="miss rare"):
+        chain.long_run_reward([0, 1, 1000], start=0, discount=discount, size=100_000, seed=0)

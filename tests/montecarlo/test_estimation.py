@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bayeslearn as bl
+from bayeslearn import FitWarning, ModelError
 from bayeslearn import montecarlo as mc
 from tests.monte_carlo import ERRORS
 
@@ -197,3 +198,21 @@ def test_balanced_points_do_not_make_a_step_exact(method):
     result = mc.estimate(lambda x: x < 1e-5, stats.norm(), method=method, size=4096, seed=0)
     assert result.value == 0.5
     assert stats.norm.cdf(1e-5) - 0.5 < result.se < 1e-3
+
+
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (-1, 1), (-np.inf, 1)])
+def test_a_proposal_must_cover_the_box(bounds):
+    with pytest.raises(ModelError, match="never draws"):
+        mc.integrate(stats.norm.pdf, bounds, proposal=stats.expon())
+    found = mc.integrate(stats.expon.pdf, bounds, proposal=stats.expon(scale=2), seed=0)
+    assert found.value == pytest.approx(stats.expon.cdf(bounds[1]), abs=4 * found.se)
+
+
+def test_values_that_have_not_varied_do_not_meet_a_relative_error():
+    found = mc.estimate(lambda x: 1 + 1e5 * (x > 4), stats.norm(), relative_error=0.2, seed=0)
+    assert found.value == pytest.approx(1 + 1e5 * stats.norm.sf(4), abs=4 * found.se)
+    with pytest.warns(FitWarning, match="were not 1"):
+        mc.estimate(lambda x: 1 + 1e5 * (x > 4), stats.norm(), seed=0)
+    with pytest.warns(FitWarning, match="values were 2"):
+        constant = mc.estimate(lambda x: 2 + 0 * x, stats.norm(), relative_error=0.1, size=10**4)
+    assert float(constant) == 2

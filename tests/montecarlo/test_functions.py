@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bayeslearn import montecarlo as mc
 from bayeslearn.montecarlo import minimize
 from bayeslearn.montecarlo.functions import Batched
 
@@ -88,3 +89,14 @@ def test_each_point_meets_each_row(xp):
 def test_a_scipy_formula_with_vector_settings_still_takes_one_point():
     pdf = stats.norm([0, 1, 2]).pdf
     assert Batched(pdf, 0.0)(np.arange(3.0)) == pytest.approx(pdf(np.arange(3.0)[:, None]))
+
+
+def test_a_reduction_that_shows_only_in_the_tail():
+    found = mc.estimate(lambda x: np.linalg.norm(x) * (abs(x) > 3), stats.norm(), seed=1)
+    assert found.value == pytest.approx(2 * stats.norm.pdf(3), abs=4 * found.se)
+
+
+def test_a_reduction_that_shows_only_in_later_blocks():
+    batched, demand = Batched(lambda x, z: x - np.min([x, z]), 0.0, 0.0), np.arange(1.0, 101)
+    for stock in (0.5, 50.0):
+        assert np.array_equal(batched(np.full(100, stock), demand), np.maximum(stock - demand, 0))

@@ -25,13 +25,24 @@ _NOISY_EVALUATIONS = 4096  # behind the final value of a noisy f, and its standa
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Minimum(Result):
-    """The best point found.
+    """The best point that `minimize` found.
 
     Attributes:
-        value: f at `x`. For a noisy f it is a mean of fresh evaluations, with standard error `se`.
+        x: The point.
+        value: f at `x`. For a noisy f it is a mean of new evaluations.
+        se: The standard error of that mean, or None if f is not noisy.
+        method: The search that was used.
+        reason: Why it stopped.
+        evaluations: The number of points at which f was evaluated.
+        seed: The seed that repeats it.
         history: The best feasible value after each stage. For a noisy f, the stage's mean value.
-        reason: Why the search stopped.
         problems: Reasons not to trust it, such as restarts that never agreed.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> found = mc.minimize(lambda x: x**2 + 3 * np.sin(5 * x), (-4, 4), seed=0)
+        >>> found.method, found.problems
+        ('splitting', ())
     """
 
     x: np.ndarray
@@ -61,6 +72,9 @@ def minimize(
 ) -> Minimum:
     """Search a box for the global minimum of `f`. NaN and infinite values count as infeasible.
 
+    The search is repeated with larger populations until its restarts agree, which is evidence, but
+    not proof, that the minimum is global.
+
     Args:
         f: A JAX or NumPy function of a vector, or of a number if `bounds` is one bare pair.
         bounds: A finite (low, high) pair for each variable.
@@ -68,11 +82,27 @@ def minimize(
             cross-entropy if `f` is noisy or all variables are bits.
         constraints: Functions that are at most 0 where x is allowed, or SciPy's constraints.
         integer: Which variables are whole numbers. With bounds of (0, 1) they are bits.
-        noise: A distribution. `f(x, z)` then gets a fresh draw z, and its mean is minimised.
+        noise: A distribution. `f(x, z)` then gets a new draw z, and its mean is minimised.
         start: A point to include in the first population.
         restarts: Independent searches that run side by side.
         population: Members of each search in the first round. Later rounds double it.
-        max_evaluations: The search ends with the stage that passes this.
+        max_evaluations: The search ends with the stage that passes this. By default 500,000, and
+            100,000 more for each variable.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        A `Minimum`, with `.x`, `.value`, `.reason` and `.problems`.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> found = mc.minimize(lambda x: x**2 + 3 * np.sin(5 * x), (-4, 4), seed=0)
+        >>> print(f"{found.x:.2f} {found.value:.2f}")
+        -0.31 -2.90
+
+    References:
+        Duan and Kroese (2016), Splitting for optimization, Computers & Operations Research 73.
+        Hukushima and Iba (2003), Population annealing and its application to a spin glass.
+        Rubinstein (1999), The cross-entropy method for combinatorial and continuous optimization.
     """
     seed, rng = seeded(seed)
     require_choice("method", method or "splitting", tuple(_METHODS))

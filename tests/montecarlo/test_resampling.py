@@ -7,6 +7,8 @@ import pytest
 from scipy import stats
 
 import bayeslearn as bl
+from bayeslearn import DataError
+from bayeslearn import montecarlo as mc
 from bayeslearn.montecarlo import bootstrap
 from tests.monte_carlo import ERRORS
 
@@ -102,3 +104,40 @@ def test_medians_have_the_law_of_all_possible_resamples(data):
     replicates = bootstrap(np.array(data), np.median, resamples=50_000, seed=0).replicates
     seen = (replicates[:, None] == levels).sum(axis=0)
     assert stats.chisquare(seen, counts / len(every) * 50_000).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        lambda x, axis=None: np.std(x, axis=axis) / np.mean(x),
+        lambda x, axis=0: np.sum(x, axis=axis) / len(x),
+    ],
+)
+def test_a_statistic_that_ignores_its_axis_in_part(statistic):
+    x = np.random.default_rng(0).exponential(size=30)
+    found, plain = (
+        mc.bootstrap(x, f, resamples=99, seed=0) for f in (statistic, lambda x: statistic(x))
+    )
+    assert found.replicates == pytest.approx(plain.replicates)
+
+
+@pytest.mark.parametrize("years", [np.arange(30), 1800 + 5 * np.arange(30)])
+def test_a_statistic_may_read_the_index(years):
+    y = pd.Series(np.random.default_rng(0).normal(years), years)
+    found = mc.bootstrap(y, lambda y: np.polyfit(y.index, y, 1), resamples=99, seed=0)
+    plain = mc.bootstrap((years, y.values), lambda x, y: np.polyfit(x, y, 1), resamples=99, seed=0)
+    assert found.replicates == pytest.approx(plain.replicates)
+    with pytest.raises(DataError, match="another order"):
+        mc.bootstrap((y, y[::-1]), np.dot)
+
+
+def test_entries_of_a_pandas_statistic_keep_their_places():
+    votes = pd.Series(list("ab" * 30 + "a"))
+    found = mc.bootstrap(votes, pd.Series.value_counts, resamples=99, seed=0)
+    plain = mc.bootstrap(votes, lambda votes: sum(votes == "a"), resamples=99, seed=0)
+    assert np.array_equal(found.replicates[:, 0], plain.replicates)
+
+
+def test_a_tiny_bootstrap_error_does_not_vanish():
+    tiny, usual = (mc.bootstrap(np.arange(9) * unit, np.mean, seed=0) for unit in (1e-170, 1))
+    assert tiny.se * 1e170 == pytest.approx(usual.se)

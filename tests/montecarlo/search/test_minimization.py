@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from scipy import optimize, stats
 
 import bayeslearn as bl
+from bayeslearn import ModelError
+from bayeslearn import montecarlo as mc
 from bayeslearn.montecarlo import minimize, vectorized
 from tests.monte_carlo import ERRORS
 from tests.montecarlo.objectives import ENERGIES, HIDDEN, HS112, mismatches, objectives
@@ -175,3 +178,16 @@ def test_the_budget_ends_a_search():
 def test_refusals(options, message):
     with pytest.raises(bl.ModelError, match=message):
         minimize(**{"f": jnp.sum, "bounds": [(0, 1)], "seed": 0} | options)
+
+
+def test_python_arithmetic_errors_are_infeasible():
+    found = mc.minimize(lambda x: x - math.log(x) + 0 * math.exp(200 * x), (-1, 6), seed=0)
+    assert found.x == pytest.approx(1, abs=1e-4)
+    with pytest.raises(ValueError, match="invalid literal"):
+        mc.minimize(lambda x: int("x"), (0, 1))
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_a_true_or_false_constraint_is_refused(xp):
+    with pytest.raises(ModelError, match="True or False"):
+        mc.minimize(np.sum, [(0, 1)] * 2, constraints=lambda x: xp.sum(x) <= 1)
