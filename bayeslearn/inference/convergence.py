@@ -38,7 +38,7 @@ def chain_problems(
             "have missed a narrow part of the posterior. Write hierarchical sites in non-centred "
             "form, or pass method=bl.NUTS(target_accept=0.99)."
         )
-    found = convergence(positions, superchains)
+    found = convergence(positions, superchains, tail=0.05)
     r_hat = np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf)
     # A discrete site may have no tails to measure.
     ess = np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail))

@@ -347,7 +347,9 @@ class Fit(Shown):
                 of "trace", "rank", "pair", "energy", "ppc" and "loo_pit", which ArviZ draws.
             options: `names`, the parameters to show: sites, a formula's terms, or rows of the
                 summary. `x`, the predictor that the curve runs along, or two for a decision
-                surface. `prob`, the probability in each band and interval.
+                surface. `prob`, the probability in each band and interval. For "ppc" and
+                "loo_pit", `names` are observed sites. For "rank" and "loo_pit", `prob` is 1 less
+                the level of the test, and 0.99 by default.
 
         Returns:
             A matplotlib figure.

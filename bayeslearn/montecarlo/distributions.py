@@ -10,10 +10,10 @@ import numpy as np
 from scipy import special
 
 from bayeslearn.errors import DataError, ModelError
-from bayeslearn.montecarlo.conventions import numbers
+from bayeslearn.montecarlo.conventions import finite_array
 from bayeslearn.montecarlo.functions import Batched, user_code
 
-_WIDTH = 1024
+_WIDTH = 1024  # rows in each call of compiled NumPyro code
 # SciPy finds the quantiles of many other families by a search, which far out may never end.
 _CLOSED_FORM_QUANTILES = frozenset(
     """arcsine bernoulli beta betaprime binom burr burr12 cauchy chi chi2 erlang expon exponweib f
@@ -28,12 +28,18 @@ _CLOSED_FORM_QUANTILES = frozenset(
 class Distribution:
     """A distribution of your own, as NumPy functions of blocks with a draw in each row.
 
-    Attributes:
+    Args:
         draw: `draw(rng, size)` gives `size` draws.
         log_density: The normalised log density of each row. Proposals and their targets need it.
         from_normal: Turns rows of independent standard normals, shaped like the draws, into draws.
-            Antithetic pairs, Sobol points and rare events need it.
-        has_far_quantiles: Whether `from_normal` may be called 8 sd out, to probe the tails.
+            Antithetic pairs, Sobol points, rare events and the check of the tails need it.
+        has_far_quantiles: Whether `from_normal` may be called 8 sd out, to check the tails.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> lognormal = mc.Distribution(lambda rng, n: rng.lognormal(size=n), from_normal=np.exp)
+        >>> round(mc.estimate(np.sqrt, lognormal, method="sobol", seed=0).value, 2)
+        1.13
     """
 
     draw: Callable[[np.random.Generator, int], Any]
@@ -42,6 +48,7 @@ class Distribution:
     has_far_quantiles: bool = field(default=True, kw_only=True)
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        """`size` draws, one a row."""
         with user_code():
             draws = np.asarray(self.draw(rng, size))
         if draws.shape[:1] != (size,):
@@ -49,10 +56,11 @@ class Distribution:
         return draws
 
     def example(self) -> np.ndarray:
+        """One fixed draw, which shows the shape and type of them all."""
         return self.sample(np.random.default_rng(0), 2)[0]
 
     def log_densities(self, draws: np.ndarray) -> np.ndarray:
-        """Independent coordinates may come apart, and are summed."""
+        """The log density of each row, summed over any independent coordinates."""
         if self.log_density is None:
             raise ModelError(
                 "This needs a density, which a function that only draws does not have. Pass a "
@@ -62,6 +70,7 @@ class Distribution:
             return np.reshape(self.log_density(draws), (len(draws), -1)).sum(axis=1)
 
     def transform(self, normals: np.ndarray) -> np.ndarray:
+        """The draws that rows of standard normals map to."""
         if self.from_normal is None:
             raise ModelError(
                 "Antithetic pairs, Sobol points and rare events need a distribution with a "
@@ -71,10 +80,11 @@ class Distribution:
             return np.asarray(self.from_normal(normals))
 
     def from_uniform(self, uniforms: np.ndarray) -> np.ndarray:
+        """The draws that rows of uniforms map to."""
         return self.transform(special.ndtri(uniforms))
 
-    def can_widen(self) -> bool:
-        """Whether its tails can be drawn at will. NumPyro's show that only by being asked."""
+    def has_tail_quantiles(self) -> bool:
+        """Whether `from_normal` serves far out. NumPyro shows that it has none only by raising."""
         if self.from_normal is None or not self.has_far_quantiles:
             return False
         try:
@@ -84,7 +94,7 @@ class Distribution:
         return True
 
 
-class Box(Distribution):
+class UniformBox(Distribution):
     """Uniform between two corners. Sobol points reach it without a detour through normals."""
 
     def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
@@ -101,12 +111,8 @@ class Box(Distribution):
         return self._low + self._span * uniforms
 
 
-def standard_normal(dimension: int) -> Distribution:
-    return _normal(np.zeros(dimension))
-
-
-def throughout(low: np.ndarray, high: np.ndarray) -> Distribution:
-    """All over a box. Along an infinite side its draws lie at distances of many sizes."""
+def diffuse(low: np.ndarray, high: np.ndarray) -> Distribution:
+    """A distribution with a whole box as its support, and a very heavy tail on infinite sides."""
     sides = [np.isfinite(high - low), np.isfinite(low), np.isfinite(high)]
 
     def from_normal(z: np.ndarray) -> np.ndarray:
@@ -136,7 +142,7 @@ def as_distribution(given: Any) -> Distribution:
     if hasattr(given, "log_prob"):
         return _from_numpyro(given)
     if type(getattr(given, "dist", None)).__name__ == "norm_gen":
-        return _normal(*given.args, **given.kwds)
+        return normal(*given.args, **given.kwds)
     if hasattr(given, "ppf") or hasattr(given, "iccdf"):
         return _from_scipy(given)
     if hasattr(given, "rvs"):
@@ -207,16 +213,13 @@ def _from_scipy(given: Any) -> Distribution:
     )
 
 
-def _normal(loc: Any = 0, scale: Any = 1) -> Distribution:
-    """SciPy's `norm`, without its checks at every call or a detour through quantiles."""
-    mean, sd = np.broadcast_arrays(numbers("loc", loc), numbers("scale", scale))
+def normal(loc: Any = 0, scale: Any = 1) -> Distribution:
+    """Normals are scaled directly, since a detour through quantiles is many times slower."""
+    mean, sd = np.broadcast_arrays(finite_array("loc", loc), finite_array("scale", scale))
     if sd.min() < 0:
         raise ModelError(f"A normal distribution's scale cannot be negative, as {sd.min():g} is.")
-    shape = mean.shape
-    # NumPy broadcasts one number far faster than a short row.
-    mean, sd = (each.flat[0] if each.min() == each.max() else each for each in (mean, sd))
     return Distribution(
-        lambda rng, size: mean + sd * rng.standard_normal((size, *shape)),
+        lambda rng, size: mean + sd * rng.standard_normal((size, *mean.shape)),
         lambda draws: -0.5 * ((draws - mean) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi)),
         lambda normals: mean + sd * normals,
     )

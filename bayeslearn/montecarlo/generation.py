@@ -9,23 +9,30 @@ import numpy as np
 from scipy import fft
 
 from bayeslearn.errors import DataError, ModelError, require_count
-from bayeslearn.montecarlo.conventions import Result, in_order, labels_of, numbers
+from bayeslearn.montecarlo.conventions import Result, aligned, finite_array, labels_of
 from bayeslearn.montecarlo.distributions import as_distribution, covariance_root
 from bayeslearn.montecarlo.functions import Batched
-from bayeslearn.montecarlo.inversion import inverted
+from bayeslearn.montecarlo.inversion import WIDTH, invert_cdf
 from bayeslearn.runtime.seeds import seeded
 
-_WIDTH = 4096
-_MOST_PROPOSALS = 10**9
-_FRUITLESS_PROPOSALS = 2**20
+# Acceptance-rejection gives up if it would need more proposals, or has accepted none of so many.
+_MAX_PROPOSALS, _MAX_REJECTIONS = 10**9, 2**20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Draws(Result):
-    """Random draws, one a row. NumPy functions take this as they would take `.draws`.
+    """Random draws. Indexing, `len` and NumPy's functions treat this as they would `.draws`.
 
     Attributes:
+        draws: An array with a draw in each row.
+        seed: The seed that repeats it.
         efficiency: The share of proposals accepted, for acceptance-rejection.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> normals = mc.box_muller(size=5, seed=0)
+        >>> normals.draws.shape, normals.seed
+        ((5,), 0)
     """
 
     draws: np.ndarray
@@ -52,10 +59,28 @@ def inverse_transform(
     values: Any = None,
     seed: int | None = None,
 ) -> Draws:
-    """Draws from a `quantile` function, from a `cdf` alone, or from a table of `probabilities`.
+    """Draw by inversion, from exactly one of a quantile function, a cdf or a table.
 
-    A cdf may have jumps and flat stretches, and is only called within `bounds`. The table's draws
-    are `values`, or else a Series' index, or 0, 1, 2 and so on.
+    Args:
+        size: The number of draws.
+        quantile: A function from a probability to a value.
+        cdf: A distribution function, which may have jumps and flat stretches.
+        bounds: The (low, high) support. `cdf` is called only within it.
+        probabilities: A table that sums to 1.
+        values: What the table's entries stand for. By default a Series' index, or 0, 1, 2 and on.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size,).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> drawn = mc.inverse_transform(cdf=lambda x: x**2, bounds=(0, 1), size=9999, seed=0)
+        >>> print(f"{np.mean(drawn):.1f}")
+        0.7
+
+    References:
+        Devroye (1986), Non-Uniform Random Variate Generation, section II.2.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
@@ -63,10 +88,10 @@ def inverse_transform(
         raise ModelError("Give exactly one of quantile, cdf and probabilities.")
     uniforms = (rng.integers(2**52, size=size) + 0.5) / 2**52  # never 0 or 1
     if probabilities is not None:
-        return Draws(_looked_up(probabilities, values, uniforms), seed)
+        return Draws(_from_table(probabilities, values, uniforms), seed)
     if cdf is not None:
-        return Draws(inverted(cdf, bounds, uniforms), seed)
-    draws = Batched(quantile, uniforms[0], name="quantile")(uniforms, width=_WIDTH)
+        return Draws(invert_cdf(cdf, bounds, uniforms), seed)
+    draws = Batched(quantile, uniforms[0], name="quantile")(uniforms, width=WIDTH)
     if np.isnan(draws).any():
         raise ModelError("quantile gave NaN for a probability between 0 and 1.")
     return Draws(draws, seed)
@@ -81,30 +106,51 @@ def accept_reject(
     log: bool = False,
     seed: int | None = None,
 ) -> Draws:
-    """Draws from `density`, which need not be normalised, given density <= bound * proposal.
+    """Draw from a density by acceptance-rejection.
 
-    With `log=True`, `density` and `bound` are both logarithms. A proposed point that breaks the
-    bound raises a ModelError, since the draws would have another distribution.
+    Args:
+        density: A function of one point. It need not be normalised.
+        proposal: A distribution with a density.
+        bound: A constant with density <= bound * the proposal's density everywhere.
+        size: The number of draws.
+        log: Whether `density` and `bound` are both logarithms.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws`, whose `.efficiency` is the share of proposals accepted.
+
+    Raises:
+        ModelError: If a proposed point breaks the bound, since the draws would then be wrong.
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> from scipy import stats
+        >>> drawn = mc.accept_reject(lambda x: 2 * x, stats.uniform(), 2, size=5000, seed=0)
+        >>> round(drawn.efficiency, 1)
+        0.5
+
+    References:
+        von Neumann (1951), Various techniques used in connection with random digits.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
     if not (-np.inf if log else 0) < bound < np.inf:
         raise ModelError(f"bound must be finite, and positive unless log=True, not {bound!r}.")
-    source = as_distribution(proposal)
-    target = Batched(density, source.example(), name="density")
+    distribution = as_distribution(proposal)
+    target = Batched(density, distribution.example(), name="density")
     kept: list[np.ndarray] = []
     accepted = proposed = 0
     while accepted < size:
         needed = (size - accepted) * (proposed + 1) / (accepted + 1)
-        if needed > _MOST_PROPOSALS or (proposed > _FRUITLESS_PROPOSALS and not accepted):
+        if needed > _MAX_PROPOSALS or (proposed > _MAX_REJECTIONS and not accepted):
             raise ModelError(
                 f"Only {accepted} of {proposed:,} proposals were accepted. Lower the bound, or "
                 "choose a proposal that is closer to the density."
             )
-        draws = source.sample(rng, int(np.clip(1.05 * needed, _WIDTH, 2**16)))
-        heights = target.scalars(draws, width=_WIDTH)
+        draws = distribution.sample(rng, int(np.clip(1.05 * needed, WIDTH, 2**16)))
+        densities = target.scalars(draws, width=WIDTH)
         with np.errstate(all="ignore"):
-            ratios = (heights if log else np.log(heights)) - source.log_densities(draws)
+            ratios = (densities if log else np.log(densities)) - distribution.log_densities(draws)
             excess = ratios - (bound if log else np.log(bound))
             if np.isnan(excess[worst := excess.argmax()]):
                 raise ModelError(f"density is NaN or negative at {draws[worst]}.")
@@ -119,12 +165,27 @@ def accept_reject(
 
 
 def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = None) -> Draws:
-    """Normal vectors, by Cholesky. The covariance may be singular."""
+    """Draw from a multivariate normal, by the Cholesky factor.
+
+    Args:
+        mean: A vector of length d.
+        covariance: A d by d matrix, which may be singular. pandas labels are matched to `mean`.
+        size: The number of draws.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size, d).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> mc.normal_vectors([0, 1], [[1, 0.5], [0.5, 1]], size=100, seed=0).draws.shape
+        (100, 2)
+    """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
     names = labels_of(mean if hasattr(mean, "iloc") else covariance)
-    covariance = in_order(covariance, names)
-    mean, covariance = numbers("mean", mean), numbers("covariance", covariance)
+    covariance = aligned(covariance, names)
+    mean, covariance = finite_array("mean", mean), finite_array("covariance", covariance)
     if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
         raise DataError(
             f"mean is a vector and covariance a square matrix to match, but their shapes are "
@@ -138,14 +199,31 @@ def normal_vectors(mean: Any, covariance: Any, *, size: int, seed: int | None = 
 def gaussian_sequence(
     autocovariance: Any, *, size: int | None = None, seed: int | None = None
 ) -> Draws:
-    """A stationary normal sequence of mean 0, or `size` of them, from covariances at lags 0 to n-1.
+    """Draw stationary normal sequences of mean 0.
 
-    Circulant embedding (Davies and Harte 1987) takes O(n log n). Where the circulant is no
-    covariance matrix, the Durbin-Levinson recursion takes O(n^2).
+    Circulant embedding takes O(n log n). Where the circulant is not a covariance matrix, the
+    Durbin-Levinson recursion takes O(n^2).
+
+    Args:
+        autocovariance: The covariances at lags 0 to n - 1.
+        size: The number of sequences. By default there is one.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (n,), or (size, n).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> path = mc.gaussian_sequence(0.8 ** np.arange(20_000), seed=0).draws
+        >>> print(f"{np.corrcoef(path[1:], path[:-1])[0, 1]:.1f}")
+        0.8
+
+    References:
+        Davies and Harte (1987), Tests for Hurst effect, Biometrika 74.
     """
     seed, rng = seeded(seed)
     require_count("size", count := 1 if size is None else size, 1)
-    lags = numbers("autocovariance", autocovariance)
+    lags = finite_array("autocovariance", autocovariance)
     if lags.ndim != 1 or lags[0] <= 0:
         raise DataError("autocovariance is a vector that starts with a positive variance.")
     circle = np.concatenate([lags, lags[-2:0:-1]])
@@ -159,7 +237,24 @@ def gaussian_sequence(
 
 
 def box_muller(*, size: int, seed: int | None = None) -> Draws:
-    """Standard normals from pairs of uniforms (Box and Muller 1958). NumPy's own are faster."""
+    """Draw standard normals from pairs of uniforms, for teaching. NumPy's own are faster.
+
+    Args:
+        size: The number of draws.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size,).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> print(f"{np.std(mc.box_muller(size=10_000, seed=0)):.1f}")
+        1.0
+
+    References:
+        Box and Muller (1958), A note on the generation of random normal deviates, Annals of
+        Mathematical Statistics 29.
+    """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
     u, v = rng.random((2, -(-size // 2)))
@@ -176,10 +271,26 @@ def multiple_recursive(
     state: Sequence[int] | None = None,
     seed: int | None = None,
 ) -> Draws:
-    """Uniforms x[t] / m from x[t] = (a[0] x[t-1] + ... + a[k-1] x[t-k]) mod m, for teaching.
+    """Draw uniforms x[t] / m from x[t] = (a[0] x[t-1] + ... + a[k-1] x[t-k]) mod m, for teaching.
 
-    `state` is the last k values, oldest first. The default multipliers are those of L'Ecuyer,
-    Blouin and Couture (1993).
+    Args:
+        size: The number of draws.
+        multipliers: The k whole numbers a. The default is from the paper below.
+        modulus: The whole number m.
+        state: The last k values of x, oldest first. By default they are drawn from `seed`.
+        seed: Makes the result repeatable. By default one is chosen, and recorded as `.seed`.
+
+    Returns:
+        `Draws` of shape (size,).
+
+    Example:
+        >>> from bayeslearn import montecarlo as mc
+        >>> mc.multiple_recursive(size=3, multipliers=[3], modulus=10, state=[1]).draws
+        array([0.3, 0.9, 0.7])
+
+    References:
+        L'Ecuyer, Blouin and Couture (1993), A search for good multiple recursive random number
+        generators, ACM Transactions on Modeling and Computer Simulation 3.
     """
     seed, rng = seeded(seed)
     require_count("size", size, 1)
@@ -208,19 +319,19 @@ def multiple_recursive(
     return Draws(stretches.ravel()[:size] / modulus, seed)
 
 
-def _looked_up(probabilities: Any, values: Any, uniforms: np.ndarray) -> np.ndarray:
-    chances = numbers("probabilities", probabilities)
-    if chances.ndim != 1 or chances.min() < 0 or abs(chances.sum() - 1) > 1e-6:
+def _from_table(probabilities: Any, values: Any, uniforms: np.ndarray) -> np.ndarray:
+    masses = finite_array("probabilities", probabilities)
+    if masses.ndim != 1 or masses.min() < 0 or abs(masses.sum() - 1) > 1e-6:
         raise DataError(
             f"probabilities is a vector with no negative entry that sums to 1. This one has shape "
-            f"{chances.shape}, least entry {chances.min():.6g} and sum {chances.sum():.9g}."
+            f"{masses.shape}, least entry {masses.min():.6g} and sum {masses.sum():.9g}."
         )
     labels = labels_of(probabilities)
-    values = labels if values is None else in_order(values, labels)
-    values = np.arange(len(chances)) if values is None else np.asarray(values)
-    if len(values) != len(chances):
-        raise DataError(f"There are {len(values)} values for {len(chances)} probabilities.")
-    edges = np.cumsum(chances)
+    values = labels if values is None else aligned(values, labels)
+    values = np.arange(len(masses)) if values is None else np.asarray(values)
+    if len(values) != len(masses):
+        raise DataError(f"There are {len(values)} values for {len(masses)} probabilities.")
+    edges = np.cumsum(masses)
     return values[np.searchsorted(edges / edges[-1], uniforms)]
 
 
