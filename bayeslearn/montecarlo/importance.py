@@ -104,9 +104,8 @@ class DefensiveMixture:
         for index, shift in enumerate(self._shifts):
             if len(chosen := np.flatnonzero((pilot.parts == index) & (sizes > 0))):
                 logs = np.log(sizes[chosen])
-                shift[:] = (
-                    special.softmax(tempering_exponent(logs, 8) * logs) @ pilot.normals[chosen]
-                )
+                power = tempering_exponent(logs, 8)
+                shift[:] = special.softmax(power * logs) @ pilot.normals[chosen]
 
     def __call__(self, normals: np.ndarray) -> WeightedDraws:
         # An antithetic pair shares its component, and takes the shift with opposite signs.

@@ -5,10 +5,10 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
-from tests.program.test_faithful import target_of
 
 from bayeslearn.marginals import Circular, Turn
 from bayeslearn.program.measures import angles
+from tests.program.test_tracing import target_of
 
 T = np.linspace(0, 5, 12)
 

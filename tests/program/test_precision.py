@@ -4,11 +4,11 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import plate, sample
 from scipy import stats
-from tests.program.test_faithful import target_of
 
 import bayeslearn as bl
 from bayeslearn.inference.convergence import rounding_problems
 from tests.monte_carlo import assert_evidence
+from tests.program.test_tracing import target_of
 
 
 def test_a_probability_that_a_label_switches_off_is_no_fault():
