@@ -10,6 +10,7 @@ from bayeslearn.errors import DataError, ModelError
 from bayeslearn.models.ready_made import ReadyMade
 from bayeslearn.tables import rows
 from bayeslearn.tables.frames import as_frame
+from bayeslearn.tables.gaps import incomplete_rows
 
 
 def common_rows(
@@ -34,7 +35,7 @@ def common_rows(
 
                 given, _ = arguments.given_arguments(model, own, keep_empty=True)
                 programs[name] = dropping.without_unread_gaps(arguments.tracer(model), given)
-                masks.append(rows.incomplete(programs[name]))
+                masks.append(incomplete_rows(programs[name]))
     if not (masks := [mask for mask in masks if mask.any()]):
         return data, ()
     if len({len(mask) for mask in masks}) > 1:

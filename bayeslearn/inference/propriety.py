@@ -40,6 +40,13 @@ def require_proper(objective: Objective, position: np.ndarray, modes: Sequence[M
         directions = directions / np.maximum(lengths, 1e-300)[:, None]
     directions = np.vstack([directions, -directions])
     directions = directions[directions.any(axis=1)]
+    # A ray that barely moves the improper coordinates can be level only because of a proper
+    # prior's heavy tail, which has finite mass.
+    reach = np.ones(len(directions))
+    if modes and modes[0].converged:
+        reach = np.max(
+            np.abs(directions[:, free]) / np.linalg.norm(modes[0].factor[free], axis=1), 1
+        )
     (top,) = objective.evaluate(position[None]).values
     escapes = np.zeros(len(directions), bool)
     log_densities = {r: objective.evaluate(position + r * directions).values for r in _RADII}
@@ -48,6 +55,7 @@ def require_proper(objective: Objective, position: np.ndarray, modes: Sequence[M
         level = np.isclose(outer, inner, rtol=0, atol=slack) | (
             (outer > inner) & (outer > top - 50)
         )
+        level &= far * reach > _RADII[0]
         # Overflow hides what happens further out, so a ray is judged where it is last finite.
         escapes = np.where(np.isfinite(outer), level, escapes)
     if escapes.any():

@@ -16,6 +16,7 @@ from bayeslearn.program.frozen import frozen
 from bayeslearn.program.sites import Trace
 from bayeslearn.program.tracing import trace
 from bayeslearn.tables import indexes, rows
+from bayeslearn.tables.gaps import incomplete_rows
 
 type Program = Callable[..., Any]
 
@@ -62,7 +63,7 @@ def bind_arguments(
     dropped: tuple[int, ...] = ()
     if missing == "drop":
         given = dropping.without_unread_gaps(tracer(program), given)
-    gaps = rows.incomplete(given) if missing == "drop" else np.zeros(0, bool)
+    gaps = incomplete_rows(given) if missing == "drop" else np.zeros(0, bool)
     complete = rows.without(given, gaps) if gaps.any() else given
     if not saved:
         indexes.require_aligned(given, partial(_unrelated, program, complete))

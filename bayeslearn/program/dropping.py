@@ -9,6 +9,7 @@ from bayeslearn.errors import DataError
 from bayeslearn.program.graph import evaluate
 from bayeslearn.program.sites import Trace
 from bayeslearn.tables import rows
+from bayeslearn.tables.gaps import incomplete_rows
 
 type Data = Mapping[str, Any]
 type Tracer = Callable[[Data], Trace | None]  # None if the program does not run on those data
@@ -23,7 +24,7 @@ def without_unread_gaps(tracer: Tracer, given: Data) -> dict[str, Any]:
         gappy = table.columns[table.isna().any()] if hasattr(table, "iterrows") else ()
         for column in gappy:
             shorter = kept | {name: kept[name].drop(columns=column)}
-            gaps = rows.incomplete(shorter)
+            gaps = incomplete_rows(shorter)
             both = (rows.without(x, gaps) if gaps.any() else x for x in (kept, shorter))
             if _same(*(_terms(tracer(x)) for x in both)):
                 kept = shorter
@@ -36,7 +37,7 @@ def require_droppable(tracer: Tracer, given: Data, dropped: np.ndarray) -> None:
     if (terms := _terms(tracer(complete))) is None:
         return  # the fit will say what is wrong with the program
     for name, value in given.items():
-        own = rows.incomplete({name: value})
+        own = incomplete_rows({name: value})
         if rows.length(value) != len(dropped) or own.sum() == dropped.sum() or len(given) < 2:
             continue
         apart = complete | (rows.without({name: value}, own) if own.any() else {name: value})

@@ -94,6 +94,8 @@ def _source_axes(node: Node, axis: int) -> list[int | None] | None:
         return [axis - (axis > params["axis"])] * len(node.inputs)
     if node.name == "slice" and node.shape[axis] == node.inputs[0].shape[axis]:
         return [axis]
+    if node.name == "pad" and not any(params["padding_config"][axis]):
+        return [axis, None]
     if node.name == "transpose":
         return [params["permutation"][axis]]
     if node.name == "broadcast_in_dim":
