@@ -100,7 +100,9 @@ def test_a_gamma_prior_is_not_always_conjugate(likelihood):
     def program():
         sample("y", likelihood(sample("v", dist.Gamma(2, 1))), obs=np.array([1, 2]))
 
-    assert conjugate_site(FactorGraph(prepare(program, None, Settings(seed=0)).target), "v") is None
+    assert (
+        conjugate_site(FactorGraph(prepare(program, None, Settings(seed=0))[0].target), "v") is None
+    )
 
 
 def test_a_frequency_is_left_to_a_sampler():
