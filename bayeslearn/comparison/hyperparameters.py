@@ -41,12 +41,12 @@ class Hyperparameter(ABC):
         self, fit: Fit, settings: Sequence[np.ndarray], se: float, executor: Executor | None
     ) -> list[Evidence]:
         """At settings that lie along a line, in order."""
-        from bayeslearn.comparison.reweighting import Path, evidence_path  # which load JAX
+        from bayeslearn.comparison.reweighting import ArgumentPath, evidence_path  # which load JAX
 
         run = as_program(fit)
         assert run is not None
         start = int(np.argmin([np.abs(setting - self.fitted).sum() for setting in settings]))
-        path = Path(lambda at: self.arguments(settings[at]), len(settings), start)
+        path = ArgumentPath(lambda at: self.arguments(settings[at]), len(settings), start)
         return evidence_path(run, path, se, executor)
 
 

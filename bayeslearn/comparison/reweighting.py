@@ -31,7 +31,7 @@ _LEAST_EFFECTIVE_SHARE = 0.2
 _AGREEMENT = 3.0  # standard errors
 
 
-class Path(NamedTuple):
+class ArgumentPath(NamedTuple):
     """A program's arguments at each of some steps, of which `start` is the nearest to the fit."""
 
     arguments: Callable[[int], dict[str, Any]]
@@ -61,7 +61,9 @@ class _Sample(NamedTuple):
         )
 
 
-def evidence_path(fit: Fit, path: Path, se: float, executor: Executor | None) -> list[Evidence]:
+def evidence_path(
+    fit: Fit, path: ArgumentPath, se: float, executor: Executor | None
+) -> list[Evidence]:
     """The evidence at each step. The two sides go outwards together, to refit at the same time."""
     curve = _Curve(fit, path, se, executor)
     sides = [side for side in (range(path.start, path.length), range(path.start)[::-1]) if side]
@@ -75,7 +77,7 @@ def evidence_path(fit: Fit, path: Path, se: float, executor: Executor | None) ->
 
 
 class _Curve:
-    def __init__(self, fit: Fit, path: Path, se: float, executor: Executor | None) -> None:
+    def __init__(self, fit: Fit, path: ArgumentPath, se: float, executor: Executor | None) -> None:
         self._fitted = fitted = cast(Samples, fit.posterior).target
         fitted.require_unchanged()
         self._fit, self._path, self._se, self._executor = fit, path, se, executor

@@ -17,7 +17,7 @@ _VALUES_PER_TILE = 2**16  # which stay in the cache
 _LEAST_WEIGHT = 1e-12  # of the largest, which keeps the information positive definite
 
 
-class Mode(NamedTuple):
+class NormalApproximation(NamedTuple):
     """The coefficients at the mode, the log density, and a triangular root of the covariance."""
 
     position: np.ndarray
@@ -54,7 +54,7 @@ class PenalisedLikelihood:
             total += self.family.total_log_likelihood(self.y[rows], u @ self.columns[:, rows])
         return total
 
-    def mode(self, *starts: np.ndarray) -> Mode:
+    def mode(self, *starts: np.ndarray) -> NormalApproximation:
         """By Fisher scoring from the best of 0 and the `starts`, with steps halved until they gain.
 
         Under Laplace priors each step solves a lasso (Lee, Sun and Saunders 2014).
@@ -75,7 +75,7 @@ class PenalisedLikelihood:
                 squares = LeastSquares(len(self.y), factor, factor @ u + whitened, 0.0)
                 step = lasso(squares, self.penalties, np.ones(len(self.penalties))) - u
             if (gain := np.sum((factor @ step) ** 2) / 2) < _TOLERANCE * (1 + abs(value)):
-                return Mode(u + step, value + gain, root)
+                return NormalApproximation(u + step, value + gain, root)
             while not (reached := self.log_density(u + step)) >= value - _TOLERANCE * abs(value):
                 step /= 2
             u, value = u + step, reached

@@ -13,7 +13,7 @@ from bayeslearn.errors import ModelError, as_names, quoted, require_choice
 from bayeslearn.evidence.estimate import METHODS, USUAL_ERROR, Evidence, Unnormalised, approximation
 from bayeslearn.marginals import IntervalKind
 from bayeslearn.models.labels import Labels
-from bayeslearn.models.model import Estimate, Model
+from bayeslearn.models.model import Model, PointEstimate
 from bayeslearn.models.observations import Fingerprint, Observed
 from bayeslearn.posterior.base import Posterior, Weights
 from bayeslearn.posterior.prediction import Prediction
@@ -247,7 +247,7 @@ class Fit(Shown):
         comparison_record.require_normalised(self.unnormalised, as_names("shared", shared))
         return self.bound.evidence(self.posterior, se, method)
 
-    def bic(self, at: Estimate = "mle") -> float:
+    def bic(self, at: PointEstimate = "mle") -> float:
         """The Bayesian information criterion (Schwarz 1978). Lower is better.
 
         Args:
@@ -263,7 +263,7 @@ class Fit(Shown):
         require_choice("at", at, ("mle", "map"))
         return self.bound.criteria(self.posterior, at).bic
 
-    def aic(self, at: Estimate = "mle") -> float:
+    def aic(self, at: PointEstimate = "mle") -> float:
         """Akaike's (1974) information criterion. Lower is better.
 
         Args:

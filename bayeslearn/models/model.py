@@ -17,7 +17,7 @@ from bayeslearn.posterior.base import Columns, Posterior, Sites
 from bayeslearn.posterior.blocks import Blocked, Pool, flat, in_blocks
 from bayeslearn.posterior.prediction import Prediction
 
-type Estimate = Literal["mle", "map"]
+type PointEstimate = Literal["mle", "map"]
 type Picks = Mapping[str, np.ndarray]  # by site, positions among its scalars in C order
 
 
@@ -73,11 +73,11 @@ class Model[P: Posterior](ABC):
         """The predictors, and any other arrays that the model was given and does not observe."""
 
     @abstractmethod
-    def maximum(self, posterior: P, at: Estimate) -> Sites:
+    def maximum(self, posterior: P, at: PointEstimate) -> Sites:
         """The parameters at the likelihood's maximum, or at the posterior mode."""
 
     @abstractmethod
-    def criteria(self, posterior: P, at: Estimate) -> Criteria:
+    def criteria(self, posterior: P, at: PointEstimate) -> Criteria:
         """Raises a `ModelError` where they are not valid."""
 
     @property

@@ -12,7 +12,7 @@ from bayeslearn.errors import ModelError, quoted
 from bayeslearn.evidence.estimate import Unnormalised
 from bayeslearn.marginals import Drawn
 from bayeslearn.models.labels import Labels
-from bayeslearn.models.model import Criteria, Estimate, Model, Picks
+from bayeslearn.models.model import Criteria, Model, Picks, PointEstimate
 from bayeslearn.models.observations import Observed, weights_digest
 from bayeslearn.models.program_prediction import Averaging, prediction
 from bayeslearn.posterior.base import Sites
@@ -173,10 +173,10 @@ class ProgramModel(Model[Samples]):
                     found[name] = rows
         return found
 
-    def maximum(self, posterior: Samples, at: Estimate) -> Sites:
+    def maximum(self, posterior: Samples, at: PointEstimate) -> Sites:
         return posterior.target.constrain(posterior.maximum(at))
 
-    def criteria(self, posterior: Samples, at: Estimate) -> Criteria:
+    def criteria(self, posterior: Samples, at: PointEstimate) -> Criteria:
         observations = description.count_observations(self.target.trace)
         # The criteria need a regular likelihood, wherever they are taken.
         posterior.maximum("mle")

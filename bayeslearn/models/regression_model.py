@@ -15,7 +15,7 @@ from bayeslearn.evidence.estimate import Evidence, salted, total
 from bayeslearn.marginals import Marginals
 from bayeslearn.models import exact, prior_summary, regression_maximum, regression_prediction
 from bayeslearn.models.labels import Labels
-from bayeslearn.models.model import Criteria, Estimate, Model
+from bayeslearn.models.model import Criteria, Model, PointEstimate
 from bayeslearn.models.observations import Observed
 from bayeslearn.models.regression import Coefficients, Regression
 from bayeslearn.posterior.base import Columns, Sites
@@ -170,14 +170,14 @@ class RegressionModel(Model["Solved"]):
         design = self.regression.design
         return {name: np.asarray(design.table[name]) for name in design.coding.levels}
 
-    def maximum(self, posterior: Solved, at: Estimate) -> Sites:
+    def maximum(self, posterior: Solved, at: PointEstimate) -> Sites:
         if at == "mle":
             return self.regression.sites(self._maximum_likelihood)
         if self.degrees:
             return self.parameters(self.degrees.mode())
         return self.regression.sites(self._mode(posterior))
 
-    def criteria(self, posterior: Solved, at: Estimate) -> Criteria:
+    def criteria(self, posterior: Solved, at: PointEstimate) -> Criteria:
         best = (
             self._maximum_likelihood
         )  # even at the mode, a criterion is valid only if this exists

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from bayeslearn.errors import ModelError
 from bayeslearn.marginals import Marginals
-from bayeslearn.models.model import Criteria, Estimate, Model
+from bayeslearn.models.model import Criteria, Model, PointEstimate
 from bayeslearn.posterior.base import Columns, Sites
 from bayeslearn.posterior.recorded import Recorded, needs_model
 
@@ -32,7 +32,7 @@ class SavedModel(Model[Recorded]):
         saved = posterior.columns
         return super().errors(posterior, marginals) if saved is None else saved
 
-    def criteria(self, posterior: Recorded, at: Estimate) -> Criteria:
+    def criteria(self, posterior: Recorded, at: PointEstimate) -> Criteria:
         saved = self.record["criteria"]
         if at == "map":
             raise needs_model("Finding a maximum")
@@ -52,7 +52,7 @@ class SavedModel(Model[Recorded]):
     def prior_draws(self, posterior: Recorded) -> NoReturn:
         raise needs_model("Drawing from the prior")
 
-    def maximum(self, posterior: Recorded, at: Estimate) -> NoReturn:
+    def maximum(self, posterior: Recorded, at: PointEstimate) -> NoReturn:
         raise needs_model("Finding a maximum")
 
     def optional_sites(self, posterior: Recorded) -> NoReturn:

@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from bayeslearn.errors import ModelError
+from bayeslearn.samplers.pareto import fit_pareto
+from bayeslearn.samplers.thresholds import PARETO_K_FOR_AN_ESTIMATE
 
 _SHORTEST_TAIL = 5
 _VALUES_PER_PASS = 2**19
-_FACTORS_PER_LOG = 8
 _FEW = 0.01  # the mean weight over the largest
 
 
@@ -26,7 +27,7 @@ def tail_length(draws: int, efficiency: float) -> int:
 
 def good_k(draws: int) -> float:
     """The highest Pareto k at which an estimate from so many draws is reliable."""
-    return min(1 - 1 / math.log10(draws), 0.7)
+    return min(1 - 1 / math.log10(draws), PARETO_K_FOR_AN_ESTIMATE)
 
 
 def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:
@@ -48,7 +49,9 @@ def _leave_one_out(terms: np.ndarray, tail: int) -> np.ndarray:
     weights, raw = np.exp(log_weights, out=work), log_weights[:, -tail:]
 
     cutoff = weights[:, -tail - 1, None]
-    shape, scale = _fit_pareto((weights[:, -tail:] - cutoff).T.copy())
+    excess = (weights[:, -tail:] - cutoff).T.copy()
+    shape, scale = fit_pareto(excess)
+    shape[~(excess[int(tail / 4 - 0.5)] > excess[0])] = np.nan  # a quarter of the tail is tied
     depths = -np.log1p(-np.arange(0.5, tail) / tail)
     smooth = np.log(cutoff + (scale / shape)[:, None] * np.expm1(shape[:, None] * depths))
     # Weights that underflow are too uneven for any tail to be fitted.
@@ -66,32 +69,3 @@ def _leave_one_out(terms: np.ndarray, tail: int) -> np.ndarray:
     shape[np.isnan(shape) & (total < _FEW * count)] = np.inf
     elpd = peak + np.log(kept / total) - largest
     return np.array([elpd, np.where(bounded, 0, shape), fitted - elpd])
-
-
-def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shape and scale of each ascending column, by Zhang and Stephens (2009)."""
-    count, quartile = len(excess), excess[int(len(excess) / 4 - 0.5)]
-    points = 30 + int(count**0.5)
-    steps = 1 - np.sqrt(points / np.arange(0.5, points))
-    rates = steps[:, None] / (3 * quartile) + 1 / excess[-1]
-    shapes = _summed_logs(rates, excess) / count
-    profile = count * (np.log(-rates / shapes) - shapes - 1)
-    weights = np.exp(profile - profile.max(axis=0))
-    rate = np.sum(rates * weights, axis=0) / weights.sum(axis=0)
-    shape = np.log1p(-rate * excess).mean(axis=0)
-    shrunk = np.nan_to_num((count * shape + 5) / (count + 10), nan=np.inf, posinf=np.inf)
-    return np.where(quartile > excess[0], shrunk, np.nan), -shape / rate
-
-
-def _summed_logs(rates: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """The sum of log(1 - rate x) down each column, for each row of rates, with few logarithms."""
-    padded = np.pad(excess, [(0, -len(excess) % _FACTORS_PER_LOG), (0, 0)])
-    groups = padded.reshape(_FACTORS_PER_LOG, -1, excess.shape[1])
-    factors, sums = np.empty_like(groups), np.empty_like(rates)
-    for rate, total in zip(rates, sums, strict=True):
-        np.subtract(1, np.multiply(groups, rate, out=factors), out=factors)
-        np.log(factors.prod(axis=0)).sum(axis=0, out=total)
-    # A product can overflow, or lose the digits of a sum that is near 0.
-    rows, columns = np.nonzero(np.isinf(sums) | (np.abs(sums) < 1e-3))
-    sums[rows, columns] = np.log1p(-rates[rows, columns] * excess[:, columns]).sum(axis=0)
-    return sums

@@ -8,6 +8,8 @@ R_HAT_FOR_A_FIT = 1.01
 R_HAT_WITHIN_A_MODE = 1.02
 # One window of warm-up, whose few draws need only show that the chains have left their starts.
 R_HAT_TO_END_WARMUP = 1.1
+# A search over subsets, whose error bars come from the spread between its chains in any case.
+R_HAT_FOR_A_SEARCH = 1.1
 
 # Below 100 effective draws a chain, R-hat and tail quantiles are themselves unreliable (Vehtari et
 # al. 2021). Weighted draws are held to the same total as four chains.

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayeslearn.samplers.pareto import fit_pareto
+
 
 class Population(NamedTuple):
     """Weighted positions in independent groups. Each group's mean weight estimates the evidence.
@@ -71,18 +73,13 @@ def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
 def pareto_k(log_weights: np.ndarray, length: int | None = None) -> float:
     """The shape of the weights' upper tail (Vehtari et al. 2024). Variance is infinite above 0.5.
 
-    It is Zhang and Stephens's (2009) estimate, drawn a little towards 0.5. The tail is the `length`
-    largest weights, by default as many as that paper advises.
+    The tail is the `length` largest weights, by default as many as that paper advises.
     """
     ordered = np.sort(log_weights, axis=None)
     if length is None:
         length = int(min(len(ordered) / 5, 3 * np.sqrt(len(ordered))))
     top = np.exp(ordered[-length - 1 :] - ordered[-1])
     tail = top[1:] - top[0]
-    if length < 5 or (quartile := tail[int(length / 4 + 0.5) - 1]) < 1e-300:
+    if length < 5 or tail[int(length / 4 - 0.5)] < 1e-300:
         return -np.inf if top[0] > 0.5 else np.inf
-    points = 30 + int(np.sqrt(length))
-    slopes = (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile) + 1 / tail[-1]
-    shapes = np.log1p(-slopes[:, None] * tail).mean(axis=1)
-    slope = special.softmax(length * (np.log(-slopes / shapes) - shapes - 1)) @ slopes
-    return float((np.log1p(-slope * tail).sum() + 5) / (length + 10))
+    return float(fit_pareto(tail[:, None])[0][0])

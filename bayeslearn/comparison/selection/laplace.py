@@ -13,7 +13,7 @@ from scipy import linalg, special
 
 from bayeslearn.comparison.selection.submodels import Correction, Draws, Submodels
 from bayeslearn.conjugate.lattice import log_sum
-from bayeslearn.families.scoring import Mode, PenalisedLikelihood
+from bayeslearn.families.scoring import NormalApproximation, PenalisedLikelihood
 from bayeslearn.models import priors
 from bayeslearn.samplers.student import StudentProposal
 from bayeslearn.samplers.weights import effective_size, resample
@@ -158,7 +158,7 @@ class _Laplace:
     """One subset's normal approximation. `log_constant` makes `density` the log joint density."""
 
     density: PenalisedLikelihood
-    mode: Mode
+    mode: NormalApproximation
     to_theta: np.ndarray
     log_constant: float
 

@@ -28,10 +28,10 @@ from bayeslearn.models.ready_made import GLM
 from bayeslearn.models.regression import bind
 from bayeslearn.runtime.memory import require_room
 from bayeslearn.runtime.seeds import choose_seed
+from bayeslearn.samplers.thresholds import R_HAT_FOR_A_SEARCH
 
 _METHODS = ("auto", "enumerate", "mcmc")
 _MOST_ON_REQUEST = 2**22
-_WORST_R_HAT = 1.1
 
 
 def select(
@@ -167,7 +167,7 @@ def _problems(posterior: SubsetPosterior, terms: tuple[str, ...], se: float) -> 
             f"The inclusion probability of {terms[posterior.inclusion_se.argmax()]!r} has a "
             f"standard error of {worst:.2g}, against the {se:g} asked for."
         )
-    if posterior.by_chain is not None and (stuck := posterior.r_hat > _WORST_R_HAT).any():
+    if posterior.by_chain is not None and (stuck := posterior.r_hat > R_HAT_FOR_A_SEARCH).any():
         problems.append(
             f"The chains disagree about {quoted(np.array(terms)[stuck])} (R-hat up to "
             f"{posterior.r_hat.max():.3g}). Pass a smaller se for a longer run, or force or remove "
