@@ -1,5 +1,6 @@
 """Arguments with a value for each row: arrays, tables, and dicts or tuples of them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,23 +11,66 @@ from bayeslearn.errors import DataError
 
 def length(value: Any) -> int:
     """The number of rows, or 0 if its parts have none or differ in it."""
-    lengths = {len(x) if getattr(x, "shape", ()) else 0 for x in jax.tree.leaves(value)}
+    lengths = {len(x) if is_array(x) else 0 for x in jax.tree.leaves(value)}
     return lengths.pop() if len(lengths) == 1 else 0
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an array with an axis, or a table."""
+    return bool(getattr(value, "shape", ())) and hasattr(value, "__array__")
+
+
+def changed_axis(old: Any, new: Any) -> int | None:
+    """The axis on which two arrays differ in size, if there is exactly one."""
+    if np.ndim(old) != np.ndim(new):
+        return None
+    axes = np.flatnonzero(np.not_equal(np.shape(old), np.shape(new)))
+    return int(axes[0]) if len(axes) == 1 else None
+
+
+def swapped(value: Any, axis: int) -> Any:
+    """With this axis and the first exchanged."""
+    return np.swapaxes(value, 0, axis) if axis else value
+
+
+def has_labels(column: Any) -> bool:
+    """Whether it has an index that does more than number its rows."""
+    return hasattr(column, "iloc") and not column.index.equals(numbered(column).index)
+
+
+def numbered(value: Any) -> Any:
+    return jax.tree.map(lambda x: x.reset_index(drop=True) if hasattr(x, "iloc") else x, value)
 
 
 def picked_rows(value: Any, rows: np.ndarray) -> Any:
     def pick(column: Any) -> Any:
-        return column.iloc[rows].reset_index(drop=True) if hasattr(column, "iloc") else column[rows]
+        if not hasattr(column, "iloc"):
+            return column[rows]
+        return column.iloc[rows] if has_labels(column) else numbered(column.iloc[rows])
 
     return jax.tree.map(pick, value)
+
+
+def with_columns(table: Any, more: Mapping[Any, Any]) -> Any:
+    if not hasattr(table, "iloc"):
+        return type(table)({name: table[name] for name in table.columns} | dict(more))
+    table = table.copy()
+    for name, column in more.items():
+        table[name] = getattr(column, "array", column)  # by position, whatever its index
+    return table
 
 
 def joined(first: Any, second: Any) -> Any:
     """The rows of `first`, and then those of `second`."""
 
     def join(ours: Any, theirs: Any) -> Any:
+        both = join_values(ours, theirs)
+        return both.set_axis(ours.index.append(theirs.index)) if has_labels(ours) else both
+
+    def join_values(ours: Any, theirs: Any) -> Any:
         if not hasattr(ours, "columns"):
-            return np.concatenate([ours, theirs])
+            values = np.concatenate([ours, theirs])
+            return type(ours)(values, name=ours.name) if hasattr(ours, "iloc") else values
         shared = [name for name in ours.columns if name in theirs.columns]
         table = type(ours)({name: np.concatenate([ours[name], theirs[name]]) for name in shared})
         for name in shared:
@@ -39,7 +83,7 @@ def joined(first: Any, second: Any) -> Any:
 
     try:
         return jax.tree.map(join, first, second)
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise DataError(f"The new data are not laid out like the fitted data: {error}") from None
 
 
@@ -57,9 +101,15 @@ def stand_in(fitted: Any, rows: int, descending: bool = False) -> Any:
 
 def same_values(first: Any, second: Any) -> bool:
     def same(a: np.ndarray, b: np.ndarray) -> bool:
+        if a.dtype == object and not a.ndim:  # Its own == may give anything.
+            return a.item() is b.item() if not b.ndim else False
         if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f":
             return np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True)
         return np.array_equal(a, b)
 
-    ours, theirs = (list(map(np.asarray, jax.tree.leaves(tree))) for tree in (first, second))
+    def arrays(tree: Any) -> list[np.ndarray]:
+        parts = jax.tree.leaves(tree)
+        return [*map(np.asarray, parts), *(np.asarray(x.index) for x in parts if has_labels(x))]
+
+    ours, theirs = arrays(first), arrays(second)
     return len(ours) == len(theirs) and all(map(same, ours, theirs))

@@ -19,6 +19,36 @@ from bayeslearn.program.graph import Node, datum, value_of
 _EXACT = 1e-8  # of a column's spread
 
 
+def with_fitted_extremes(columns: Any, count: int) -> Any:
+    """The same columns, but the minimum and maximum of an array are those of its first rows.
+
+    No row lies beyond an extreme, so no trial can tell `x - x.min()` from its absolute value. The
+    two differ only where a new row passes the fitted extreme, and the program must see that case.
+    """
+
+    def extreme(reduce: Any) -> Any:
+        def method(self: np.ndarray, axis: Any = None, *args: Any, **options: Any) -> Any:
+            values = np.asarray(self)
+            for at in range(values.ndim) if axis is None else np.atleast_1d(axis):
+                if values.shape[at] in totals:
+                    values = values.take(np.arange(count), at)
+            return reduce(values, axis, *args, **options)
+
+        return method
+
+    class Column(np.ndarray):
+        min, max = extreme(np.min), extreme(np.max)
+
+        def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
+            return array[()] if array.ndim == 0 else array.view(Column)
+
+    def is_measured(value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.dtype.kind in "if"
+
+    totals = {len(column) for column in jax.tree.leaves(columns)}
+    return jax.tree.map(lambda x: x.view(Column) if is_measured(x) else x, columns)
+
+
 def held(joined: Any, fitted: Any, rows: tuple[int, int], columns: Iterable[Any]) -> Any:
     """The pytree of nodes `joined`, with the statistics of `fitted`. None if the graphs differ.
 
@@ -36,11 +66,12 @@ def held(joined: Any, fitted: Any, rows: tuple[int, int], columns: Iterable[Any]
         if ours.dtype.kind == "f" and (axis := _row_axis(ours, theirs, rows)) is not None
     }
     tables = {node: _table(value_of(node), axis) for node, axis in axes.items()}
+    targets = {node: _table(value_of(pairs[node]), axis) for node, axis in axes.items()}
     raw = [*_vectors(columns)]
     for node, axis in axes.items():
-        wanted = _table(value_of(pairs[node]), axis)
+        wanted = targets[node]
         if not np.array_equal(tables[node][:count], wanted, equal_nan=True):
-            restored = _restored(tables[node], wanted, [*tables.values()], raw)
+            restored = _restored(tables[node], wanted, [*tables.values()], [*targets.values()], raw)
             rest = np.delete(node.shape, axis)
             changes[node] = datum(np.moveaxis(restored.reshape(total, *rest), 0, axis))
     return jax.tree.unflatten(structure, _substituted(outputs, changes))
@@ -74,7 +105,7 @@ def _vectors(columns: Iterable[Any]) -> Iterator[np.ndarray]:
         if hasattr(column, "columns"):
             yield from (np.asarray(column[name]) for name in column.columns)
         else:
-            yield from _table(column, 0).T
+            yield from _table(np.asarray(column), 0).T
 
 
 def _row_axis(joined: Node, fitted: Node, rows: tuple[int, int]) -> int | None:
@@ -88,7 +119,11 @@ def _table(values: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _restored(
-    table: np.ndarray, wanted: np.ndarray, tables: list[np.ndarray], raw: list[np.ndarray]
+    table: np.ndarray,
+    wanted: np.ndarray,
+    tables: list[np.ndarray],
+    targets: list[np.ndarray],
+    raw: list[np.ndarray],
 ) -> np.ndarray:
     """Each column is mapped back from itself, from all the columns, or group by group.
 
@@ -99,7 +134,11 @@ def _restored(
 
     def attempts(column: np.ndarray, target: np.ndarray) -> Iterator[np.ndarray | None]:
         yield _extended(column[:, None], target, numbers)
-        yield _extended(np.column_stack([*tables, *numbers]), target)
+        # The map must have an inverse. Codes of evenly spaced labels are linear in the labels only
+        # until a new one comes between them.
+        fitted = np.column_stack([*targets, *(x[: len(target)] for x in numbers)])
+        if _extended(fitted, column[: len(target)]) is not None:
+            yield _extended(np.column_stack([*tables, *numbers]), target)
         for labels in raw:
             if labels.dtype.kind != "f":
                 yield _extended_by_group(column, target, labels.astype(str))

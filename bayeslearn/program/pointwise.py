@@ -1,10 +1,11 @@
 """Which terms of a program's log density belong to which observation.
 
 A `factor` does not say whether it is part of the prior or of the likelihood. So the program is
-traced again on more rows and with other numbers. A factor that stays as it was is a prior's.
+traced again on more rows and with other numbers. A factor that stays as it was is a prior's,
+and so is one that reads only statistics, such as an sd, that repeating every row leaves alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,14 +17,24 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayeslearn.errors import DataError, ModelError, quoted
-from bayeslearn.program.columns import length, picked_rows
+from bayeslearn.program.columns import has_labels, is_array, numbered, picked_rows
 from bayeslearn.program.description import direct_latents, has_fixed_data
 from bayeslearn.program.graph import FLOAT, Node, datum, evaluate, scalar, upstream, value_of
+from bayeslearn.program.leaves import Leaves, leaves, with_leaves
 from bayeslearn.program.measures import measures
 from bayeslearn.program.sites import Site, Trace, included
 from bayeslearn.program.target import Target
 from bayeslearn.program.tracing import trace
 
+_DISTRIBUTION_FUNCTIONS = {
+    "erf",
+    "erfc",
+    "ndtr",
+    "log_ndtr",
+    "igamma",
+    "igammac",
+    "regularized_incomplete_beta",
+}
 _INSTEAD = (
     "Put the whole likelihood in the distribution of an observed site, as NumPyro's truncated and "
     "censored distributions do."
@@ -52,13 +63,14 @@ class Pointwise:
                     f"Site {term.name!r} {_describe(term)}, and may be part of the likelihood of "
                     f"{quoted(candidates)}, but cannot be split among its observations. {_INSTEAD}"
                 )
-            if chosen is None and self._reads_data(term):
+            if chosen is None and (self._reads_data(term) or self._is_tail(term)):
                 alone = (
                     f" If it is a prior, loo({names[0]!r}) takes that site alone." if names else ""
                 )
                 raise ModelError(
-                    f"Site {term.name!r} {_describe(term)}, and reads data, so a pointwise "
-                    f"likelihood would leave part of the model out. {_INSTEAD}{alone}"
+                    f"Site {term.name!r} {_describe(term)}, and reads data or a tail probability, "
+                    "so a pointwise likelihood would leave part of the model out. "
+                    f"{_INSTEAD}{alone}"
                 )
         return names
 
@@ -118,7 +130,7 @@ class Pointwise:
             return
         if _pointwise(site).size > 1:
             # Several series are no different if all they share is a kernel over an argument.
-            lengths = map(length, self.target.arguments.values.values())
+            lengths = _lengths(leaves(self.target.arguments.values)).values()
             centre, points = site.parameters.get("loc"), site.value.shape[-1]
             kernel = (
                 value_of(x) for x in self._constants(site) if x.shape[-2:] == (points, points)
@@ -166,17 +178,68 @@ class Pointwise:
 
     def _goes_with(self, term: Site, site: Site) -> bool:
         """Whether a term changes with a site's rows, or whether that cannot be ruled out."""
+        if term.name in self._scaled_priors:
+            return False
         grown = self._grown(site, self._variations)
         if any(self._changes(term, other) for other in grown):
             return True
         # A normalising constant involves every parameter of its distribution.
         if not self._latents(term) >= self._latents(site):
             return not grown and not self._latents(term)
+        return not grown or self._holds_count(term, site)
+
+    def _holds_count(self, term: Site, site: Site) -> bool:
         count = _pointwise(site).size
         numbers = (value_of(node) for node in self._constants(term) if node.size == 1)
-        return not grown or (count > 2 and any(abs(x.item()) == count for x in numbers))
+        return count > 2 and any(abs(x.item()) == count for x in numbers)
+
+    def _is_tail(self, term: Site) -> bool:
+        """Whether it has a distribution function of all of a site's parameters, as censoring has.
+
+        A Weibull's shows as a power with parameters in both its base and its exponent.
+        """
+        for node in self._varying(self.target.trace, term.name):
+            power = node.name == "pow" and not any(x.constant for x in node.inputs)
+            if power or {node.name, node.function} & _DISTRIBUTION_FUNCTIONS:
+                read = set(direct_latents(self.target.trace, [node]))
+                if any(set() < self._latents(site) <= read for site in self._with_data):
+                    return True
+        return False
+
+    @cached_property
+    def _scaled_priors(self) -> set[str]:
+        """Factors that change with a site's rows, but not when all of them are repeated."""
+        found: set[str] = set()
+        for factor in self.target.trace.having("factor"):
+            changed = {n: t for n, t in self._counted_variations if n and self._changes(factor, t)}
+            sites = [site for site in self._with_data if self._grown(site, changed.values())]
+            if len(changed) == 1 and sites and not self._is_tail(factor):
+                counted = any(self._holds_count(factor, site) for site in sites)
+                if not counted and self._settles(factor, *changed):
+                    found.add(factor.name)
+        return found
+
+    def _settles(self, factor: Site, count: int) -> bool:
+        """An sd with n - 1 in it still changes, but by half as much with each doubling."""
+        values = self.target.arguments.values
+        repeats = (np.tile(np.arange(count), times) for times in (2, 4))
+        doubled = [self._traced(_with_rows(values, count, rows)) for rows in repeats]
+        traces = [self.target.trace, *filter(None, doubled)]
+        # An average of the rows' own terms would settle too, but it has a term for each row.
+        sizes = {sum(node.size for node in self._varying(t, factor.name)) for t in traces}
+        if len(traces) < 3 or len(sizes) > 1:
+            return False
+        totals = [self._at(t, t.sites[factor.name].total)[0] for t in traces]
+        first, second = np.abs(np.diff(totals))
+        return bool(second <= 0.55 * first + 1e-10 * abs(totals[0]))
+
+    def _varying(self, traced: Trace, name: str) -> list[Node]:
+        latents = {site.value for site in traced.having("latent")}
+        return [x for x in upstream([_pointwise(traced.sites[name])], latents) if not x.constant]
 
     def _reads_data(self, term: Site) -> bool:
+        if term.name in self._scaled_priors:
+            return any(self._changes(term, t) for n, t in self._counted_variations if not n)
         arrays = (value_of(node) for node in self._constants(term) if node.dtype.kind == "f")
         varied = any(array.size > 1 and np.ptp(array) != 0 for array in arrays)
         return varied or any(self._changes(term, other) for other in self._variations)
@@ -215,7 +278,7 @@ class Pointwise:
             return scalar(jnp.divide, factor.total, datum(float(theirs[0].size)))
         return None
 
-    def _grown(self, site: Site, among: list[Trace]) -> list[Trace]:
+    def _grown(self, site: Site, among: Iterable[Trace]) -> list[Trace]:
         shape = _pointwise(site).shape
         return [t for t in among if _pointwise(t.sites[site.name]).shape != shape]
 
@@ -228,32 +291,56 @@ class Pointwise:
 
     @cached_property
     def _variations(self) -> list[Trace]:
-        """The program on other arguments, wherever it has the same sites and latents on them."""
-        fitted, found = self.target.trace, []
+        return [other for _, other in self._counted_variations]
+
+    @cached_property
+    def _counted_variations(self) -> list[tuple[int, Trace]]:
+        """The program on other arguments, each with the length of the arrays that gained rows."""
+        options = _other_arguments(self.target.arguments.values)
+        return [(count, found) for count, each in options if (found := self._traced(each))]
+
+    def _traced(self, options: Iterable[dict[str, Any]]) -> Trace | None:
+        """On the first of these arguments with which it has the same sites and latents."""
+        fitted = self.target.trace
         terms = {site.name for site in fitted.having("observed", "factor")}
-        for options in _other_arguments(self.target.arguments.values):
-            for arguments in options:
-                with suppress(DataError, ModelError), np.errstate(all="ignore"):
-                    other = trace(self.target.program, arguments)
-                    if other.layout == fitted.layout and terms <= other.sites.keys():
-                        found.append(other)
-                        break
-        return found
+        for arguments in options:
+            with suppress(DataError, ModelError), np.errstate(all="ignore"):
+                other = trace(self.target.program, arguments)
+                if other.layout == fitted.layout and terms <= other.sites.keys():
+                    return other
+        return None
 
 
-def _other_arguments(values: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
-    """More rows in all arguments of one length, with or without their count; or another number."""
-    numbers = {n: x for n, x in values.items() if isinstance(x, int | float | np.number)}
-    lengths = {name: length(value) for name, value in values.items()}
-    for count in set(lengths.values()) - {0}:
+def _other_arguments(values: dict[str, Any]) -> Iterator[tuple[int, Iterable[dict[str, Any]]]]:
+    """More rows in all arrays of one length, or another value of one number."""
+    parts = leaves(values)
+    counts = set(_lengths(parts).values()) - {0}
+    for count in counts:
         # Every row is repeated and some twice, so that changes in different rows do not cancel.
-        rows = np.r_[:count, :count, : (count + 1) // 2]
-        more = {n: picked_rows(x, rows) for n, x in values.items() if lengths[n] == count}
-        counters = {n: type(x)(len(rows)) for n, x in numbers.items() if x == count}
-        yield [values | more | counters, values | more][: 1 + bool(counters)]
-    for name, number in numbers.items():
-        if not isinstance(number, bool) and number not in set(lengths.values()) - {0}:
-            yield [values | {name: number + 1}]
+        yield count, _with_rows(values, count, np.r_[:count, :count, : (count + 1) // 2])
+    for path, number in _numbers(parts).items():
+        if not isinstance(number, bool) and number not in counts:
+            yield 0, [with_leaves(values, {path: number + 1})]
+
+
+def _with_rows(values: dict[str, Any], count: int, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+    """These rows of the arrays of one length, with or without their count and their labels."""
+    parts = leaves(values)
+    more = {
+        path: picked_rows(parts[path], rows) for path, n in _lengths(parts).items() if n == count
+    }
+    counters = {path: type(x)(len(rows)) for path, x in _numbers(parts).items() if x == count}
+    for columns in [numbered(more), more][: 1 + any(map(has_labels, more.values()))]:
+        for changes in [columns | counters, columns][: 1 + bool(counters)]:
+            yield with_leaves(values, changes)
+
+
+def _lengths(parts: Leaves) -> Leaves:
+    return {path: len(x) for path, x in parts.items() if is_array(x)}
+
+
+def _numbers(parts: Leaves) -> Leaves:
+    return {path: x for path, x in parts.items() if isinstance(x, int | float | np.number)}
 
 
 def _pointwise(site: Site) -> Node:

@@ -90,13 +90,15 @@ def _read_cells(frame: pd.DataFrame, suffices: Suffices) -> pd.DataFrame:
     """An unread column that must be there, as for `iloc`, keeps only its name."""
     every = range(frame.shape[1])
 
-    def changed(blank: Sequence[int], gone: Sequence[int] = ()) -> pd.DataFrame:
+    def changed(blank: Sequence[int], gone: Sequence[int] = (), fill: Any = 0) -> pd.DataFrame:
         left = frame.copy(deep=False)
         for at in blank:
-            left.isetitem(at, np.zeros(len(frame), np.int8))
+            left.isetitem(at, np.zeros(len(frame), np.int8) + fill)
         return left.iloc[:, np.setdiff1d(every, gone)]
 
-    unread = _most(list(every), lambda columns: suffices(changed(columns)))
+    # Zeros alone would not show that a column is read, since it may hold zeros already.
+    fills = 0, np.arange(1, len(frame) + 1)
+    unread = _most(list(every), lambda at: all(suffices(changed(at, fill=x)) for x in fills))
     kept = changed(unread, _most(unread, lambda columns: suffices(changed(unread, columns))))
     numbered = kept.reset_index(drop=True)
     return numbered if kept.index.equals(numbered.index) or suffices(numbered) else kept

@@ -1,5 +1,8 @@
 """Predictions from programs in which a row's distribution reads the other rows."""
 
+from dataclasses import dataclass
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +48,8 @@ def assert_line(fit, new, column):
         lambda x, of: x - of[0],
         lambda x, of: x - of[-1],
         lambda x, of: x / of.max(),
+        lambda x, of: np.abs(x - of.min()),
+        lambda x, of: np.maximum(np.max(of) - x, 0),
         lambda x, of: (x - np.median(of)) ** 2,
         lambda x, of: stats.zmap(x, of),
         lambda x, of: np.log(x / of.mean()),
@@ -97,7 +102,7 @@ def test_two_values_do_not_pass_for_a_straight_line():
     x = np.arange(12) % 2 * 1.0
     assert_line(fitted(lambda x, y: line(x - x.mean(), y), x=x, y=Y), {"x": NEW}, NEW - 0.5)
     with pytest.raises(bl.DataError, match="other rows"):
-        fitted(lambda x, y: line(np.exp(x / x.max()), y), x=x, y=Y).predict({"x": NEW})
+        fitted(lambda x, y: line(np.exp(x / x.mean()), y), x=x, y=Y).predict({"x": NEW})
 
 
 @pytest.mark.parametrize(
@@ -198,3 +203,137 @@ def test_a_mean_that_is_drawn_with_a_label_is_held():
     )
     with pytest.raises(bl.ModelError, match="no interval"):
         prediction.interval(of="mean")
+
+
+def centred(x):
+    return np.asarray(x - x.mean())
+
+
+@dataclass(frozen=True)
+class Study:
+    x: np.ndarray
+    title: str = "trial"
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda x: {"x": x, "N": len(x)}, lambda d: d["x"] * np.ones(d["N"])),
+        (lambda x: SimpleNamespace(x=pd.Series(x)), lambda d: d.x.to_numpy()),
+        (Study, lambda d: d.x),
+        (lambda x: (2.0, {"x": x}), lambda d: d[1]["x"]),
+        (lambda x: [x, x**2], lambda d: d[0]),
+        (lambda x: pd.DataFrame({"other": x * 0}, index=x), lambda d: d.index.to_numpy()),
+    ],
+)
+def test_columns_are_held_wherever_the_arguments_keep_them(pack, unpack):
+    fit = fitted(lambda d, y: line(centred(unpack(d)), y), d=pack(X), y=Y)
+    for new in (NEW, X + 1):
+        np.testing.assert_allclose(
+            fit.predict({"d": pack(new)}).mean, fit.draws["slope"].mean() * (new - X.mean())
+        )
+
+
+def test_an_object_that_cannot_be_joined_is_not_changed():
+    class Box:
+        def __init__(self, x):
+            self.x = x
+
+    fit = fitted(lambda d, y: line(centred(d.x), y), d=Box(X), y=Y)
+    with pytest.raises(bl.DataError, match="cannot be joined"):
+        fit.predict({"d": Box(NEW)})
+
+
+def test_bin_edges_may_change_unless_the_bins_depend_on_each_other():
+    edges = np.arange(13.0)
+    plain = fitted(lambda e, y: line((e[1:] + e[:-1]) / 2, y), e=edges, y=Y)
+    assert_line(plain, {"e": [50.0, 52, 56]}, np.array([51, 54]))
+    for coded in (lambda e: centred(e[1:]), lambda e: e[1:] - e[0]):
+        fit = fitted(lambda e, y, coded=coded: line(coded(e), y), e=edges, y=Y)
+        with pytest.raises(bl.DataError, match="combines the entries"):
+            fit.predict({"e": [50.0, 51, 52]})
+
+
+@pytest.mark.parametrize("new", [[1.0, 2, 4, 20], [5.0, 6, 7, 8], [1.0, 2, 20]])
+def test_a_predictor_for_each_group_may_gain_or_change_one_entry(new):
+    data = {"level": np.array([1.0, 2, 4]), "group": np.arange(12) % 3, "y": Y}
+    rows = {"level": new, "group": [0, len(new) - 1]}
+    plain = fitted(lambda level, group, y: line(level[group], y), **data)
+    np.testing.assert_allclose(
+        plain.predict(rows).mean, plain.draws["slope"].mean() * np.array(new)[[0, -1]]
+    )
+    with pytest.raises(bl.DataError, match="combines the entries"):
+        fitted(lambda level, group, y: line(centred(level)[group], y), **data).predict(rows)
+
+
+@slow
+def test_the_second_axis_of_a_panel_may_change_unless_it_is_centred():
+    data = {"x": X, "t": np.arange(5.0), "y": Y[:, None] + np.arange(5)}
+    new = {"x": NEW[:2], "t": NEW}
+    fit = fitted(lambda x, t, y: line(x[:, None] + t, y), **data)
+    expected = fit.draws["slope"].mean() * (NEW[:2, None] + NEW)
+    np.testing.assert_allclose(fit.predict(new).mean, expected)
+    with pytest.raises(bl.DataError, match="combines the entries"):
+        fitted(lambda x, t, y: line(x[:, None] + centred(t), y), **data).predict(new)
+
+
+def test_a_new_row_at_the_median_or_between_two_codes_is_refused():
+    fit = fitted(lambda x, y: line((x > np.median(x)) * 1.0, y))
+    with pytest.raises(bl.DataError, match="other rows"):
+        fit.predict({"x": [np.median(X) + 1e-6]})
+    doses = np.arange(12) % 3 * 10
+    fit = fitted(lambda g, y: line(np.unique(g, return_inverse=True)[1] * 1.0, y), g=doses, y=Y)
+    with pytest.raises(bl.DataError, match="other rows"):
+        fit.predict({"g": [5]})
+
+
+def with_offset(t, y):
+    line(t["x"].to_numpy() + np.asarray(t.get("offset", 0)), y)
+
+
+@pytest.mark.parametrize("old", [{}, {"offset": 0.0}])
+def test_an_optional_column_is_read_before_and_after_saving(old, tmp_path):
+    fit = fitted(with_offset, t=pd.DataFrame({"x": X, **old}), y=Y)
+    fit.save(tmp_path / "fit.nc")
+    new = {"t": pd.DataFrame({"id": list("abc"), "offset": [10.0, 0, 5], "x": NEW})}
+    for each in (fit, bl.load(tmp_path / "fit.nc", with_offset)):
+        assert_line(each, new, NEW + np.array([10, 0, 5]))
+
+
+def test_a_column_that_only_one_side_has():
+    fit = fitted(lambda x, y, offset=0.0: line(x + offset, y))
+    assert_line(fit, {"x": NEW, "offset": NEW}, 2 * NEW)
+    fit = fitted(with_offset, t=pd.DataFrame({"x": X, "offset": 5.0}), y=Y)
+    assert_line(fit, {"t": pd.DataFrame({"x": NEW})}, NEW)
+    fit = fitted(lambda x, y, offset=0.0: line(centred(x + offset), y))
+    with pytest.raises(bl.DataError, match="only the new"):
+        fit.predict({"x": NEW, "offset": NEW})
+
+
+def test_a_further_column_does_not_move_those_read_by_position():
+    fit = fitted(lambda t, y: line(centred(t.iloc[:, -1]), y), t=pd.DataFrame({"x": X}), y=Y)
+    assert_line(fit, {"t": pd.DataFrame({"x": NEW, "id": [7, 8, 9]})}, NEW - X.mean())
+
+
+def test_an_index_is_carried_only_if_it_is_read():
+    def days(t, y):
+        line((t.index - t.index[0]).days.to_numpy() / 10, y)
+
+    table = pd.DataFrame({"x": X}, index=pd.date_range("2020-01-01", periods=12))
+    later = pd.DataFrame(
+        {"x": NEW}, index=pd.to_datetime(["2020-01-31", "2020-01-21", "2020-01-11"])
+    )
+    assert_line(fitted(days, t=table, y=Y), {"t": later}, np.array([3, 2, 1]))
+    fit = fitted(lambda t, y: line(centred(t.join(t.x.rename("z")).z), y), t=table, y=Y)
+    assert_line(fit, {"t": later}, NEW - X.mean())
+
+
+def test_a_dict_of_levels_may_gain_a_key_unless_it_is_centred():
+    def program(level, group, y, centre):
+        line(np.array([level[g] for g in group]) - centre * np.mean([*level.values()]), y)
+
+    data = {"level": {"a": 1.0, "b": 4.0}, "group": np.array(list("ab") * 6), "y": Y}
+    new = {"level": {"a": 1.0, "b": 4.0, "c": 9.0}, "group": ["c", "a"]}
+    assert_line(fitted(program, centre=0.0, **data), new, np.array([9, 1]))
+    with pytest.raises(bl.DataError, match="change the fitted rows"):
+        fitted(program, centre=1.0, **data).predict(new)

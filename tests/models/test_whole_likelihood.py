@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from jax.scipy.special import log_ndtr
 from numpyro import factor, handlers, sample
 from numpyro.contrib.control_flow import scan
 from scipy import special, stats
@@ -200,3 +201,31 @@ def test_a_file_that_holds_no_measure_takes_it_from_the_program(tmp_path):
     assert fingerprint(unknown.values()).measure is None
     bl.Fit(replace(fit.bound, observed=unknown), fit.posterior).save(tmp_path / "fit.nc")
     assert bl.load(tmp_path / "fit.nc", fit.model).fingerprint == fit.fingerprint
+
+
+@pytest.mark.parametrize("ddof", [0, 1])
+def test_a_prior_that_is_scaled_by_the_data_stops_nothing(ddof):
+    fit = bl.fit(
+        lambda y: factor("prior", -y.std(ddof=ddof) * counted(y, rate())), {"y": COUNTS}, seed=0
+    )
+    exposure = 40 + COUNTS.std(ddof=ddof)
+    truth = stats.nbinom.logpmf(COUNTS, 1 + COUNTS.sum() - COUNTS, exposure / (exposure + 1))
+    assert_loo(fit, truth)
+    np.testing.assert_allclose(fit.predict().mean, fit.draws["rate"].mean())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "more",
+    [
+        lambda y, rate: jnp.mean(y * jnp.log(rate) - rate),
+        lambda y, rate: -np.sqrt(len(y)) * rate,
+        lambda y, rate: 7 * jnp.log1p(-dist.Poisson(rate).cdf(6)),
+        lambda y, rate: 7 * log_ndtr(rate - y.mean()),
+        lambda y, rate: -7 * (2 / rate) ** rate,
+    ],
+)
+def test_a_tail_or_an_average_of_the_likelihood_is_not_taken_for_a_prior(more):
+    fit = bl.fit(lambda y: factor("more", more(y, counted(y, rate()))), {"y": COUNTS}, seed=0)
+    with pytest.raises(bl.ModelError, match="'more'"):
+        fit.loo()
