@@ -53,6 +53,10 @@ def label(path: Path) -> str:
     return ".".join(map(str, path))
 
 
+def labelled(values: Leaves) -> dict[str, Any]:
+    return {label(path): value for path, value in values.items()}
+
+
 def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, dict):
         return value
