@@ -17,6 +17,10 @@ class ModelError(ValueError):
     """
 
 
+class NoSuchMember(ModelError, AttributeError):
+    """A property's refusal, which `hasattr` and a notebook's completion pass over."""
+
+
 class DataError(ValueError):
     """The data do not suit the model, or the fits being compared saw different data.
 

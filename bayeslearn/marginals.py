@@ -14,6 +14,8 @@ type IntervalKind = Literal["eti", "hdi", "lower", "upper"]
 
 _SCANS = (8, 32)  # the fewest and most intervals that are tried before the best is refined
 
+_LARGEST_SHARE = 0.05  # of a sum of draws: that of a lognormal whose mean is off by about a tenth
+
 
 class Interval(NamedTuple):
     """The ends of an interval for each of some quantities, as `Prediction.interval` gives them.
@@ -46,6 +48,11 @@ class Marginals(ABC):
     @abstractmethod
     def quantile(self, level: ArrayLike) -> np.ndarray:
         """Quantiles, shaped like `mean`, at one level or at a level for each distribution."""
+
+    @property
+    def mean_is_unstable(self) -> np.ndarray:
+        """Whether one draw carries so much of the mean that a heavy tail has not been sampled."""
+        return np.zeros(np.shape(self.mean), bool)
 
     def read(self, reader: Callable[["Marginals"], np.ndarray]) -> np.ndarray:
         """`reader(self)`, whose last axes are those of `mean`. Blocks are built only once."""
@@ -137,6 +144,13 @@ class Drawn(Marginals):
     @property
     def mean(self) -> np.ndarray:
         return self._pooled.mean(axis=0)
+
+    @property
+    def mean_is_unstable(self) -> np.ndarray:
+        draws = self._pooled
+        largest, share = draws.max(axis=0), max(_LARGEST_SHARE, 50 / len(draws))
+        # Values that have either sign, or are probabilities, have no such tail.
+        return (largest > 1) & (draws.min(axis=0) >= 0) & (largest > share * draws.sum(axis=0))
 
     @property
     def sd(self) -> np.ndarray:

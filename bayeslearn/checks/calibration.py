@@ -22,7 +22,9 @@ from bayeslearn.errors import (
 from bayeslearn.inference.fit import fit
 from bayeslearn.inference.settings import Settings
 from bayeslearn.models.labels import Labels
+from bayeslearn.models.prior_summary import unnormalised
 from bayeslearn.models.ready_made import ReadyMade
+from bayeslearn.models.regression import bind
 from bayeslearn.program import description
 from bayeslearn.program.arguments import Arguments, Program, bind_arguments
 from bayeslearn.program.joint import Joint, Values, likelihood_function, observing
@@ -98,6 +100,11 @@ def calibrate(
         seed=seed, method=named, chains=chains, draws=draws, progress=progress, missing=missing
     )
     if isinstance(model, ReadyMade):
+        if flat := unnormalised(bind(model, data, missing, screen=True)):
+            raise ModelError(
+                f"The prior of {quoted(flat)} is improper, so it cannot be drawn from. Give the "
+                "model a proper one, such as bl.priors.Normal."
+            )
         model, data = model.program, model.arguments(data, missing=missing)
     arguments, device = bind_arguments(model, data, missing), choose_device(device)
     joint, rng = Joint(model, arguments.values, device), np.random.default_rng(seed)

@@ -141,7 +141,7 @@ RULES: tuple[Rule, ...] = (
     gibbs_for_funnels_and_labels,
 )
 # No later rule could do better than these, whatever problems their fits have.
-_DECISIVE = RULES[:3]
+_DECISIVE = (exact, gibbs_if_discrete_sites_cannot_be_summed, smc_for_many_small_modes)
 
 
 def automatically(job: Job, rng: np.random.Generator, workers: Workers) -> Samples:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
-from bayeslearn.errors import ModelError, as_names, quoted, require_choice
+from bayeslearn.errors import ModelError, NoSuchMember, as_names, quoted, require_choice
 from bayeslearn.evidence.estimate import METHODS, USUAL_ERROR, Evidence, Unnormalised, approximation
 from bayeslearn.marginals import IntervalKind
 from bayeslearn.models.labels import Labels
@@ -137,7 +137,7 @@ class Fit(Shown):
     def weighted_draws(self) -> Mapping[str, np.ndarray]:
         """The draws from before resampling, by name, with a first axis like `weights.values`."""
         if self.posterior.point_axes != 1:
-            raise ModelError(
+            raise NoSuchMember(
                 "Only a fit by importance sampling or SMC has weighted draws, and only with its "
                 "model at hand and no discrete site. Use .draws."
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayeslearn.errors import ModelError
+from bayeslearn.errors import ModelError, NoSuchMember
 from bayeslearn.models.regression_model import RegressionModel
 from bayeslearn.posterior.base import Posterior
 from bayeslearn.posterior.closed_form import ClosedForm
@@ -50,7 +50,7 @@ def at_degree(model: Any, degree: int) -> tuple[RegressionModel, ClosedForm]:
 
 def _over_degrees(model: Any) -> ClosedForm:
     if not isinstance(model, RegressionModel) or model.degrees is None:
-        raise ModelError(
+        raise NoSuchMember(
             f"Only a bl.Polynomial of unknown degree has degrees to weigh, unlike {model.name}."
         )
     return model.degrees

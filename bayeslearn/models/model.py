@@ -105,7 +105,7 @@ class Model[P: Posterior](ABC):
         """Those that `Fit.without` can leave out."""
         return []
 
-    def updates(self, posterior: P) -> Mapping[str, str]:
+    def updates_in_words(self, posterior: P) -> Mapping[str, str]:
         """Gibbs sampling's updates, in the words of this model's user."""
         return posterior.updates
 

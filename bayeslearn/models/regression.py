@@ -313,6 +313,7 @@ def _design(model: ReadyMade, data: Any, missing: str, saved: bool) -> Design:
     proper = not _noise(model).improper and not isinstance(model.prior, priors.Laplace)
     proper = proper or getattr(model, "mean", None) is not None
     family = family_named(model.family)
+    proper = proper or (not family.conjugate and isinstance(model.prior, priors.Normal))
     return design(formula, data, family=family, missing=missing, proper_prior=proper, saved=saved)
 
 

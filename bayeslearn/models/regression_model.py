@@ -96,7 +96,7 @@ class RegressionModel(Model["Solved"]):
     def errors(self, posterior: Solved, marginals: Mapping[str, Marginals]) -> Columns:
         return {} if isinstance(posterior, ClosedForm) else super().errors(posterior, marginals)
 
-    def updates(self, posterior: Solved) -> Mapping[str, str]:
+    def updates_in_words(self, posterior: Solved) -> Mapping[str, str]:
         """A formula's user has never seen the sites of its program."""
         site = re.compile(f"'({'|'.join(_PLAIN_NAMES)})'")
         return {

@@ -14,8 +14,7 @@ from bayeslearn.conjugate.lattice import log_sum
 from bayeslearn.conjugate.mixtures import Discrete, StudentMixture
 from bayeslearn.errors import ModelError
 from bayeslearn.marginals import Marginals
-from bayeslearn.posterior.base import Columns, Posterior, Sites
-from bayeslearn.posterior.blocks import Blocked
+from bayeslearn.posterior.base import Posterior, Sites
 
 _POSTERIOR, _PRIOR = range(2)  # independent random streams of one seed
 _NEGLIGIBLE = 1e-16  # a component's probability
@@ -135,9 +134,6 @@ class ClosedForm(Posterior):
         elif self._size:
             known["beta"] = self.average.linear([first.directions.beta])
         return known if first.noise.fixed else known | {"sigma": self.average.sigma()}
-
-    def errors(self, sites: Mapping[str, Blocked], marginals: Mapping[str, Marginals]) -> Columns:
-        return {}
 
     def mean_coefficients(self) -> np.ndarray:
         """The posterior mean of theta."""

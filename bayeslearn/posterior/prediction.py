@@ -74,7 +74,15 @@ class Prediction(Portable):
     @cached_property
     def mean(self) -> np.ndarray:
         """The expected response at each row. For a binary response it is the probability of 1."""
-        return self.expected.mean
+        mean, unstable = self.expected.read(lambda x: np.array([x.mean, x.mean_is_unstable]))
+        if unstable.any():
+            warnings.warn(
+                f"The mean at {int(unstable.sum())} rows rests on a few extreme draws, and may be "
+                'far too low. Use interval(of="mean"), whose quantiles are sound.',
+                FitWarning,
+                stacklevel=3,
+            )
+        return mean
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -110,12 +118,12 @@ class Prediction(Portable):
             raise ModelError(f"of is 'observation' or 'mean', not {of!r}.")
         if of == "mean":
             return self.expected.interval(prob, kind)
-        law = self.observation or self.simulated or _pooled(self.draws, self.circular)
-        interval = law.interval(prob, kind)
+        predictive = self.observation or self.simulated or _pooled(self.draws, self.circular)
+        interval = predictive.interval(prob, kind)
         if not self.circular:
             return interval
         # Near the end of the turn, the draws' own mean may have fallen on its other side.
-        shift = nearest_turn(centre := law.mean, self.mean) - centre
+        shift = nearest_turn(centre := predictive.mean, self.mean) - centre
         return Interval(interval.lower + shift, interval.upper + shift)
 
     def __repr__(self) -> str:

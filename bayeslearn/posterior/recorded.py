@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
-from bayeslearn.errors import ModelError
+from bayeslearn.errors import ModelError, NoSuchMember
 from bayeslearn.evidence.estimate import Evidence, best
 from bayeslearn.marginals import Marginals
 from bayeslearn.posterior.base import Columns, Posterior, Sites
@@ -46,6 +46,6 @@ class Recorded(Posterior):
 
 
 def needs_model(what: str) -> ModelError:
-    return ModelError(
+    return NoSuchMember(
         f"{what} needs the model, and a file holds no code. Use bl.load(path, model=...)."
     )

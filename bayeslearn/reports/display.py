@@ -28,7 +28,7 @@ def page(model: Model[Any], posterior: Posterior) -> list[Block]:
     return [
         title(model.name, f", fitted by method {posterior.method!r} with seed {posterior.seed}"),
         Line(posterior.reason),
-        Entries("Updates", grouped(model.updates(posterior)), ": "),
+        Entries("Updates", grouped(model.updates_in_words(posterior)), ": "),
         Entries("Priors", model.priors),
         *_estimates(model, posterior),
         *_degrees(model, posterior),

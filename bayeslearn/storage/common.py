@@ -13,7 +13,7 @@ from bayeslearn.posterior.base import Posterior, Weights
 from bayeslearn.storage import values
 from bayeslearn.storage.container import Record
 
-_AS_THEY_ARE = ("method", "reason", "problems", "sample_stats")
+_AS_THEY_ARE = ("method", "reason", "problems", "sample_stats", "updates")
 
 
 def record(model: Model[Any], posterior: Posterior) -> Record:
@@ -21,7 +21,6 @@ def record(model: Model[Any], posterior: Posterior) -> Record:
     return {name: getattr(posterior, name) for name in _AS_THEY_ARE} | {
         "name": model.name,
         "priors": dict(model.priors),
-        "updates": dict(model.updates(posterior)),
         "notes": [*model.notes, *posterior.notes],
         "seed": int(posterior.seed),
         "draws": dict(model.draws(posterior)),
@@ -60,7 +59,7 @@ def posterior_fields(stored: Record) -> dict[str, Any]:
         for x in stored["evidences"]
     }
     weights = stored["weights"] and Weights(**stored["weights"])
-    fields = {name: stored[name] for name in (*_AS_THEY_ARE, "seed", "updates")}
+    fields = {name: stored[name] for name in (*_AS_THEY_ARE, "seed")}
     return fields | {"weights": weights, "evidences": evidences}
 
 

@@ -214,6 +214,8 @@ def _column_nodes(node: ast.expr, code: str) -> Iterator[ast.Name]:
             children = [*args, *(word.value for word in keywords)]
             if _is_summary_method(func):
                 children.append(func.value)  # type: ignore[attr-defined]
+            elif name == "offset":
+                raise ModelError("A formula takes no offset. Write such a model as a program.")
             elif name not in _FUNCTIONS:
                 raise ModelError(
                     f"A formula cannot call {name!r}, as {code!r} does."

@@ -309,3 +309,16 @@ def test_a_polynomial(table):
 def test_what_a_ready_made_model_refuses(table, model, statement, reason):
     with pytest.raises(bl.ModelError, match=reason):
         bl.hypothesis(bl.fit(model, table), statement)
+
+
+def test_a_cell_of_a_logistic_model_without_an_intercept_is_compared_with_the_value():
+    events, rows = np.array([19, 16]), 20
+    table = {"g": np.repeat(["a", "b"], rows), "y": (np.arange(rows) < events[:, None]).ravel()}
+    found = bl.hypothesis(bl.fit(bl.Logistic("y ~ 0 + g"), table, seed=0), "g[b] > 0", se=0.05)
+    a, b = np.meshgrid(*[np.arange(-9.995, 14, 0.01)] * 2)
+    log = stats.norm.logpdf((a + b) / 2, 0, 2.5) + stats.norm.logpdf((b - a) / 2, 0, 2)
+    for logit, count in zip((a, b), events, strict=True):
+        log += stats.binom.logpmf(count, rows, special.expit(logit))
+    assert found.reliable
+    truth = special.logsumexp(log[b > 0]) - special.logsumexp(log[b < 0])
+    assert found.log == pytest.approx(truth, abs=4 * found.se)

@@ -103,3 +103,22 @@ def test_leave_one_out_terms():
 def test_what_cannot_be_fitted_as_counts(y, message):
     with pytest.raises(bl.DataError, match=message):
         bl.fit(MODEL, {"x": X, "y": y})
+
+
+def test_a_cell_that_takes_in_the_flat_level_has_no_bayes_factor():
+    table = {"g": list("ab") * 10, "y": [9, 4, 11, 6] * 5}
+    with pytest.raises(bl.ModelError, match="flat"):
+        bl.hypothesis(bl.fit(bl.GLM("y ~ 0 + g", "poisson"), table, seed=0), "g[b] > 0")
+
+
+def test_no_events_have_a_posterior_under_a_proper_prior_and_a_far_mean_is_doubted():
+    x = np.linspace(-1, 1, 5)
+    model = bl.GLM("y ~ x", "poisson", prior=bl.priors.Normal(0, 1))
+    fit = bl.fit(model, {"x": x, "y": np.zeros(5)}, seed=0)
+    level, slope = np.meshgrid(*[np.arange(-7, 7, 0.02)] * 2)
+    rates = np.exp(level[..., None] + slope[..., None] * x).sum(axis=-1)
+    truth = np.log(np.sum(stats.norm.pdf(level) * stats.norm.pdf(slope) * np.exp(-rates)) * 0.02**2)
+    assert fit.evidence().log == pytest.approx(truth, abs=4 * fit.evidence().se)
+    assert fit.prior_predictive({"x": [0]}).mean == pytest.approx(np.exp(0.5), abs=0.15)
+    with pytest.warns(bl.FitWarning, match="few extreme draws"):
+        assert fit.prior_predictive({"x": [6]}).mean < np.exp(37 / 2)

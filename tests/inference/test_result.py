@@ -118,6 +118,8 @@ def test_every_member_works_or_refuses(kind, method, tmp_path):
     assert type(fit) is bl.Fit
     assert set(MEMBERS) - found.keys() == refused
     assert_consistent(found)
+    assert all(hasattr(fit, name) for name in found)
+    assert hasattr(fit, "degrees") == (kind == "polynomial")
 
     fit.save(tmp_path / "fit.nc")
     copies = [pickle.loads(pickle.dumps(fit)), bl.load(tmp_path / "fit.nc")]
@@ -131,6 +133,7 @@ def test_every_member_works_or_refuses(kind, method, tmp_path):
         pd.testing.assert_frame_equal(copy.summary(), found["summary"], rtol=1e-8)
         assert copy.evidence() == found["evidence"]
         assert (repr(copy), copy.fingerprint) == (repr(fit), fit.fingerprint)
+        assert copy.updates == fit.updates
 
 
 def assert_consistent(found):

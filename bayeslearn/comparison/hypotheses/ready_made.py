@@ -74,15 +74,19 @@ class RegressionTests:
 
         fit, regression = self.fit, self.regression
         arguments, run = program_arguments.arguments(regression), as_program(fit)
-        slope = at - regression.basis.intercept
         if site == "sigma":
             self._require_proper({"sigma"}, [claim.name])
             if claim.value <= 0:
                 raise ModelError(f"sigma is positive, which decides {claim} without any data.")
             if regression.default_sigma:
                 claim = claim._replace(name="variance", value=claim.value**2)
-        elif isinstance(regression.model.prior, priors.UnitInformation) and slope >= 0:
-            arguments, unit = _aligned(arguments, at, regression.basis.intercept)
+        elif isinstance(regression.model.prior, priors.UnitInformation):
+            row = arguments["to_beta"][at]
+            # The level enters an intercept, and each of some columns that sum to a constant.
+            if regression.basis.intercept and abs(row[0]) > 1e-9 * np.linalg.norm(row):
+                self._require_proper({"Intercept"}, [claim.name])
+                arguments = _with_level_as_an_effect(arguments)
+            arguments, unit = _aligned(arguments, at)
             claim, run = claim._replace(name="effects[0]", value=claim.value / unit), None
         else:
             claim = claim._replace(name=self._sampled_name(at))
@@ -103,10 +107,11 @@ class RegressionTests:
     def _require_proper(self, parts: set[str], tested: Collection[str]) -> None:
         for site, part in self.fit.unnormalised.items():
             if site in parts:
+                example = "CauchyEffect()" if self.regression.is_mean_only else "Normal(0, 10)"
                 raise ModelError(
                     f"{quoted(tested)} cannot be tested, because {site!r} {part.cause}, which "
                     "would make the Bayes factor arbitrary. Give it a proper prior, such as "
-                    "bl.priors.CauchyEffect() for a mean."
+                    f"bl.priors.{example}."
                 )
 
     @cached_property
@@ -149,9 +154,18 @@ class DegreeTests:
         return Ratio(float(within - outside)), Ratio(math.log(sides[0].sum() / sides[1].sum()))
 
 
-def _aligned(arguments: dict[str, Any], at: int, levels: int) -> tuple[dict[str, Any], float]:
+def _with_level_as_an_effect(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The same model, with a constant column whose effect has the prior that the others have."""
+    x, to_beta = arguments["x"], arguments["to_beta"].copy()
+    size = arguments["intercept_sd"] / arguments["scale"]
+    to_beta[:, 0] *= size
+    return arguments | {"x": np.c_[np.full(len(x), size), x], "to_beta": to_beta}
+
+
+def _aligned(arguments: dict[str, Any], at: int) -> tuple[dict[str, Any], float]:
     """Rotate the effects, whose prior is spherical, until beta[at] is a multiple of the first."""
     to_beta = arguments["to_beta"]
+    levels = to_beta.shape[1] - arguments["x"].shape[1]
     row = to_beta[at, levels:]
     rotation = np.linalg.qr(row[:, None], mode="complete").Q
     rotation *= np.sign(row @ rotation[:, 0])
