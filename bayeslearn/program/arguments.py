@@ -268,6 +268,11 @@ def _as_numpy(name: str, value: Any) -> Any:
         return {key: _as_numpy(name, item) for key, item in value.items()}
     if type(value) is tuple:
         return tuple(_as_numpy(name, item) for item in value)
+    if hasattr(value, "data_vars"):
+        raise DataError(
+            f"Argument {name!r} is an xarray Dataset. Pass its variables as separate arguments, "
+            "or as a dict: dict(dataset.data_vars)."
+        )
     if hasattr(value, "columns"):
         return copy.deepcopy(value)
     if hasattr(value, "hasnans"):
