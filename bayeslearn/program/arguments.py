@@ -170,11 +170,19 @@ def _unrelated(program: Program, given: Mapping[str, Any], first: Any, second: A
             return array
         return rows.take(array, np.r_[: len(labels), 0])
 
+    one_table = first.isin(second).any() and len({first.name, second.name} - {None}) < 2
     for index in (first, second):
         grown = {n: rows.changed(x, partial(longer, index=index)) for n, x in given.items()}
-        if _lengths(grown) == _lengths(given) or not _runs(program, _converted(grown)):
+        if _lengths(grown) == _lengths(given) or not (ran := _runs(program, _converted(grown))):
+            return False
+        # Indexes that overlap are those of one table, unless each is seen to be a sample's.
+        if one_table and _observations(ran) <= _observations(_runs(program, _converted(given))):
             return False
     return True
+
+
+def _observations(traced: Trace | None) -> int:
+    return sum(site.value.size for site in traced.having("observed")) if traced else 0
 
 
 def _with_codes_restored(program: Program, values: dict[str, Any]) -> dict[str, Any]:

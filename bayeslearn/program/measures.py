@@ -101,7 +101,7 @@ def _turn_of_phase(target: Target, site: Site) -> Turn | None:
     terms = [x.total for x in target.trace.sites.values() if x.total and x is not site]
     if np.isclose(turn.length, 2 * np.pi, rtol=1e-3):  # which people write as 6.28
         turn = Turn(turn.low)
-    elif not any(x.name in _PERIODIC or x.dtype.kind == "c" for x in upstream(terms)):
+    elif not any(x.name in _PERIODIC or x.dtype == complex for x in upstream(terms)):
         return None
     position = np.where(target.discrete, 1, np.random.default_rng(0).normal(size=target.size))
 

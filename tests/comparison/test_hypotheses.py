@@ -56,6 +56,7 @@ def test_the_textbook_exponential_against_a_half_normal():
     assert_right(bl.bayes_factor(*fits), np.log(20.87308024))
 
 
+@pytest.mark.slow
 def test_a_site_whose_prior_depends_on_another(textbook):
     fit, posterior, prior = textbook
     point = posterior.logpdf(0.1) - prior.logpdf(0.1)
@@ -89,6 +90,7 @@ def test_ten_sd_into_the_tail():
     assert abs(counted.log + log_odds(stats.norm, 1)) < ERRORS * counted.se
 
 
+@pytest.mark.slow
 def test_entries_of_vectors():
     correlated = np.array([[1, 0.7], [0.7, 1]])
 

@@ -101,6 +101,7 @@ def test_an_exponential_against_a_half_normal():
     assert abs(factor.log - np.log(20.87308024)) < 4 * factor.se
 
 
+@pytest.mark.slow
 def test_a_quick_calibration():
     names = ["no events in 100", "skew", "heavy tails", "separation"]
     methods = ["auto", "bridge", "importance"]

@@ -157,6 +157,7 @@ def test_an_improper_posterior_is_refused(program):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("beside", ["a funnel", "600 parameters"])
+@pytest.mark.slow
 def test_a_second_mode_is_found_where_no_peak_can_be_weighed(beside, seed):
     def program(roots):
         if beside == "a funnel":

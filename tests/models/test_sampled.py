@@ -172,6 +172,7 @@ def test_the_logistic_default_sees_the_same_problem_in_any_units(table):
     np.testing.assert_allclose(cells @ cells.T, moved["x"] @ moved["x"].T, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_program_runs_under_plain_numpyro(table):
     model = bl.Linear("y ~ x")
     run = infer.MCMC(
@@ -201,6 +202,7 @@ def test_a_polynomials_program_has_a_categorical_degree(table, prior):
 
 
 @pytest.mark.parametrize(("kind", "response"), [(bl.Linear, "y"), (bl.Logistic, "high")])
+@pytest.mark.slow
 def test_laplace_by_term_has_the_mode_of_the_laplace_prior(table, kind, response):
     scales = {"x": 1.0, "group": 0.01}
     by_term = {term: dist.Laplace(0, scale) for term, scale in scales.items()}

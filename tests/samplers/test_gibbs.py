@@ -90,10 +90,16 @@ GEWEKE = {
 }
 
 
+SLOW_GEWEKE = {"binomial", "labels", "Poisson", "logit", "no structure"}
+
+
 @pytest.mark.parametrize(
     ("case", "scan"),
     [
-        *((case, "systematic") for case in GEWEKE),
+        *(
+            pytest.param(case, "systematic", marks=[pytest.mark.slow] * (case in SLOW_GEWEKE))
+            for case in GEWEKE
+        ),
         ("collapsed scale", "random"),
         ("degree", "random_order"),
         ("normal", "reversible"),
@@ -158,6 +164,7 @@ def test_centred_schools_mix():
     assert_mean(fit.draws["tau"] < 0.123105, 0.025)
 
 
+@pytest.mark.slow
 def test_the_degree_of_a_polynomial():
     rng = np.random.default_rng(1)
     x = rng.uniform(size=60)

@@ -73,6 +73,7 @@ def test_eight_schools_in_any_form(program, schools_truth):
 
 
 @pytest.mark.parametrize("form", ["centred", "non-centred", "dummies", "few rows"])
+@pytest.mark.slow
 def test_group_effects_with_two_scales(form):
     rows = slice(30 if form == "few rows" else None)
     group, x, y = GROUP[rows], X[rows], Y[rows]
