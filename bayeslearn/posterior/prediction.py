@@ -19,7 +19,7 @@ from bayeslearn.marginals import (
     Withheld,
     nearest_turn,
 )
-from bayeslearn.posterior.blocks import Blocked
+from bayeslearn.posterior.blocks import Blocked, Pooled
 from bayeslearn.runtime.pickling import Portable
 
 FAILED_DRAWS = (
@@ -74,6 +74,8 @@ class Prediction(Portable):
     @cached_property
     def mean(self) -> np.ndarray:
         """The expected response at each row. For a binary response it is the probability of 1."""
+        if type(self.expected) not in (Drawn, Pooled):  # and so it is no average of draws
+            return self.expected.mean
         mean, unstable = self.expected.read(lambda x: np.array([x.mean, x.mean_is_unstable]))
         if unstable.any():
             warnings.warn(

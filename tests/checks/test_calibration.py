@@ -124,7 +124,7 @@ def censored(y):
     ("model", "options", "reason"),
     [
         (flat, {}, "'mu'"),
-        (bl.Normal("y"), {}, "'variance'"),
+        (bl.Normal("y"), {}, "'sigma'.*improper"),
         (penalised, {}, "'penalty' is a factor"),
         (censored, {}, "'y'"),
         (normal, {"observed": ["z"]}, "not a site"),
