@@ -11,12 +11,12 @@ test: setup
 	$(RUN) pytest -n 2 --dist loadfile
 
 test-slow: setup
-	$(RUN) pytest -m slow
+	$(RUN) pytest -m slow -n 2 --dist loadfile
 
 # For a machine with a GPU, which is then JAX's default device.
 test-gpu: setup
 	$(RUN) --extra cuda python -c "import jax; jax.devices('gpu')"
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(RUN) --extra cuda pytest -n 4 \
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(RUN) --extra cuda pytest -n 4 -m "not install" \
 		tests/inference/test_every_method.py tests/inference/test_posteriordb.py tests/samplers/test_chees.py
 	$(RUN) --extra cuda python -m benchmarks.gpu
 

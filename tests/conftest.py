@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,17 @@ import pytest
 os.environ["BAYESLEARN_NO_DISK_CACHE"] = "1"  # tests leave nothing in the home folder
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a sweep's cases that are not slow already, all but one in `every` become so."""
+    seen = Counter()
+    for item in items:
+        if (sweep := item.get_closest_marker("sweep")) and not item.get_closest_marker("slow"):
+            if seen[item.function] % sweep.kwargs["every"]:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,7 @@ from benchmarks.workloads import WORKLOADS
         pytest.param("garch", "nuts", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_a_gallery_file_runs_and_has_no_problems(name, method, capsys, monkeypatch):
     monkeypatch.setattr("secrets.randbits", lambda bits: 0)
     runpy.run_module(f"models.{name}", run_name="__main__")

@@ -66,6 +66,7 @@ def test_a_site_whose_prior_depends_on_another(textbook):
     assert abs(special.logit(side.probability) - log_odds(posterior, 0.1)) < ERRORS * side.se
 
 
+@pytest.mark.slow
 def test_a_side_that_neither_the_prior_nor_the_posterior_draws_reach(textbook):
     fit, posterior, prior = textbook
     assert_right(bl.hypothesis(fit, "mu > 40"), log_odds(posterior, 40) - log_odds(prior, 40))
@@ -258,6 +259,7 @@ def test_a_far_side_whose_mass_comes_from_another_sigma():
     assert bl.hypothesis(fit, "mu > 6").log == pytest.approx(truth, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_logistic_model(table):
     fit = bl.fit(bl.Logistic("won ~ x + z"), table, seed=0)
     factor = bl.bayes_factor(bl.fit(bl.Logistic("won ~ x"), table, seed=1), fit)

@@ -16,6 +16,7 @@ from tests.monte_carlo import assert_evidence
 
 
 @pytest.mark.parametrize("method", ["nuts", "chees", "metropolis", "gibbs", "smc"])
+@pytest.mark.sweep(every=3)
 def test_each_method(method):
     fit = bl.fit(normal, method=method, chains=3, seed=0, device=jax.devices()[:1])
     assert_posterior(fit, "theta", *TRUTHS[normal][:2])

@@ -72,6 +72,7 @@ def test_a_simplex():
     assert_evidence(evidence(program, {"y": y}), truth)
 
 
+@pytest.mark.slow
 def test_the_error_bar_has_the_right_size():
     runs = [evidence(eight_schools.model, eight_schools.load(), seed) for seed in range(40)]
     z = np.array([(run.log + 31.311347352) / run.se for run in runs if run.reliable])

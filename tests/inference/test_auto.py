@@ -49,6 +49,7 @@ def funnel():
 
 
 @pytest.mark.parametrize(("method", "seed"), [*(("nuts", seed) for seed in range(4)), ("chees", 0)])
+@pytest.mark.sweep(every=3)
 def test_funnels_are_right_or_flagged(method, seed):
     fit = quiet_fit(funnel, method=method, seed=seed)
     if not fit.problems:
@@ -150,6 +151,7 @@ X = np.linspace(-1, 1, 10)
         lambda: sample("free", dist.Normal(0, 1).mask(False)),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_an_improper_posterior_is_refused(program):
     with pytest.raises(bl.ModelError, match=r"posterior is improper.*'free'"):
         bl.fit(program, seed=0)

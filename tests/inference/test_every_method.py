@@ -76,6 +76,7 @@ def assert_posterior(fit, rows, mean, sd):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("program", TRUTHS)
+@pytest.mark.sweep(every=4)
 def test_posterior_and_evidence(program, method):
     fit = bl.fit(program, method=METHODS[method], seed=0)
     *posterior, log_evidence = TRUTHS[program]
@@ -105,6 +106,7 @@ def test_pima(method):
 
 
 @pytest.mark.parametrize("method", [*METHODS, "exact"])
+@pytest.mark.sweep(every=3)
 def test_a_seed_repeats_the_fit_and_the_rest_of_a_fit_works(method):
     options = METHODS.get(method, method)
     fit, again = (bl.fit(normal, {"y": X}, method=options, seed=3) for _ in range(2))
@@ -164,6 +166,7 @@ def test_methods_that_jump_weigh_separate_modes(method):
         lambda: sample("y", dist.Binomial(10, sample("theta", dist.Beta(0.05, 0.05))), obs=10),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_mass_that_float64_cannot_resolve_is_reported(program, method):
     fit = quiet_fit(program, method=method, seed=0)
     assert "'theta' reaches closer to its bound" in str(fit.problems)

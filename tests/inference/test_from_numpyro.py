@@ -29,6 +29,7 @@ def mcmc():
     return run
 
 
+@pytest.mark.sweep(every=2)
 def test_a_float32_run_keeps_its_draws_and_gains_evidence(mcmc):
     fit = bl.from_numpyro(mcmc, eight_schools.model, DATA, seed=0)
     theirs = mcmc.get_samples(group_by_chain=True)

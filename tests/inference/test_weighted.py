@@ -98,6 +98,7 @@ def test_a_short_support_is_reported_where_there_is_no_smooth_mode():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sweep(every=3)
 def test_smc_weighs_modes_of_unequal_width(seed):
     def log_density(x):
         wide, narrow = dist.Normal(-3, 1).log_prob(x).sum(), dist.Normal(4, 0.3).log_prob(x).sum()

@@ -79,6 +79,7 @@ def test_a_ready_made_interval_is_that_of_its_draws(monkeypatch):
     np.testing.assert_allclose(found, np.quantile(prediction.draws, [0.1, 0.9], axis=(0, 1)))
 
 
+@pytest.mark.slow
 def test_labels_are_summed_out_block_by_block(monkeypatch):
     def mixture(y):
         centres = numpyro.sample("centres", dist.Normal(jnp.array([-2.0, 2.0]), 0.3))

@@ -70,6 +70,7 @@ def centred(y):
         (radon.model, radon.load(), "hierarchical"),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_criteria_are_refused_without_a_regular_maximum(program, data, reason):
     fit = quiet_fit(program, data, seed=0)
     for at in ("mle", "map"):

@@ -159,6 +159,7 @@ def stepwise(x, y):
         ),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_programs_of_many_styles_predict_alike(program, data, new):
     draws = bl.fit(program, data, seed=0).predict(new, site="obs").draws
     assert_moments(draws, SLOPE * NEW, np.sqrt(1 + NEW**2 / PRECISION))

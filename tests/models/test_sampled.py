@@ -46,6 +46,7 @@ def assert_means(fit, truth):
     ],
     ids=lambda model: f"{model} {type(model.prior).__name__}",
 )
+@pytest.mark.sweep(every=4)
 def test_nuts_and_bridge_sampling_agree_with_the_exact_path(table, model):
     exact, sampled = (bl.fit(model, table, method=method, seed=0) for method in ("exact", "nuts"))
     assert (exact.method, sampled.method) == ("exact", "nuts")
@@ -132,6 +133,7 @@ def logistic_grid(x, y, slope_prior):
 
 
 @pytest.mark.parametrize("kind", ["default", "laplace", "per term"])
+@pytest.mark.sweep(every=3)
 def test_logistic_priors(table, kind):
     x, y = table["x"].to_numpy()[:30], table["high"].to_numpy()[:30]
     prior, truth = {

@@ -52,6 +52,7 @@ def test_the_newsvendors_kink(method):
 
 
 @each_method
+@pytest.mark.sweep(every=3)
 def test_a_minimum_on_a_bound(method):
     def f(x, z):
         return (x[0] + x[1] - z) ** 2 + (x[0] - 3) ** 2

@@ -152,6 +152,7 @@ def test_blocks_keep_their_digits(scale, shift):
         (lambda x: jnp.where(x[1] > 5, 9, x[0]), 5, NORMAL3, 2 * special.ndtr(-5)),
     ],
 )
+@pytest.mark.sweep(every=4)
 def test_rare_events(score, threshold, distribution, truth):
     result = mc.rare_event(score, threshold, distribution, size=20_000, seed=0)
     assert_near(result, truth)

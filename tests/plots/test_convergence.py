@@ -30,6 +30,7 @@ def recorded(tmp_path_factory):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.sweep(every=3)
 def test_a_trace_is_the_draws_of_each_chain(model, method):
     fit = fitted(model, method)
     (axes,) = fit.plot("trace", names="mu").axes

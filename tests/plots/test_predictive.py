@@ -91,6 +91,7 @@ def program():
 
 
 @pytest.mark.parametrize("kind", ["ppc", "loo_pit"])
+@pytest.mark.sweep(every=3)
 def test_each_site_gets_a_panel(program, kind):
     assert titles(program.plot(kind, names=["won", "y"])) == ["won", "y"]
 

@@ -113,6 +113,7 @@ def target_of(program, data=DATA):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.sweep(every=3)
 def test_density_gradient_and_values_equal_numpyros(program):
     target = target_of(program)
     positions = np.random.default_rng(1).normal(size=(5, target.size))

@@ -26,6 +26,7 @@ def _close_figures():
 
 
 @pytest.mark.parametrize(("model", "method"), EVERY)
+@pytest.mark.sweep(every=3)
 def test_summary_and_loo_agree_with_the_exact_fit(model, method):
     summary = az.summary(tree(model, method), round_to="none").loc[["mu", "sigma"]]
     truth = fitted("ready-made", "exact").summary()["mean"]

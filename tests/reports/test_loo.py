@@ -81,6 +81,7 @@ def test_an_influential_row_is_reported():
         assert bl.fit(bl.Linear("y ~ x"), table, seed=0).loo().warning
 
 
+@pytest.mark.slow
 def test_prior_groups_are_joint_draws(program):
     tree = program.to_arviz(predictive=True)
     prior, predictive = tree["prior"], tree["prior_predictive"]

@@ -90,21 +90,16 @@ GEWEKE = {
 }
 
 
-SLOW_GEWEKE = {"binomial", "labels", "Poisson", "logit", "no structure"}
-
-
 @pytest.mark.parametrize(
     ("case", "scan"),
     [
-        *(
-            pytest.param(case, "systematic", marks=[pytest.mark.slow] * (case in SLOW_GEWEKE))
-            for case in GEWEKE
-        ),
+        *((case, "systematic") for case in GEWEKE),
         ("collapsed scale", "random"),
         ("degree", "random_order"),
         ("normal", "reversible"),
     ],
 )
+@pytest.mark.sweep(every=5)
 def test_geweke(case, scan):
     """Drawing the data given the rest, and the rest by Gibbs, keeps the joint (Geweke 2004)."""
     prior, likelihood, updates = GEWEKE[case]
@@ -132,6 +127,7 @@ def test_geweke(case, scan):
     assert_mean(statistics(fit.draws, (4, 2000)), truth.mean(axis=0), error)
 
 
+@pytest.mark.slow
 def test_the_textbook_normal_model_by_its_own_conditionals_and_by_ours():
     model = bl.Normal("x")
     own = {
@@ -194,6 +190,7 @@ def test_the_textbook_bare_density(scan):
     assert_evidence(fit.evidence(), np.log(51.780509256), errors=4)
 
 
+@pytest.mark.slow
 def test_auto_turns_to_gibbs_when_nuts_fails_in_a_funnel():
     se, y = eight_schools.load().values()
 

@@ -22,6 +22,7 @@ def gamma():
         "prior",
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_proposals_get_their_hastings_correction(proposal):
     fit = bl.fit(gamma, method=bl.Metropolis(proposal=proposal, thin=20), seed=0)
     assert_moments(fit.draws["x"], 1.5, np.sqrt(3) / 2)

@@ -42,6 +42,7 @@ def test_a_seed_repeats_a_fit_and_is_recorded():
     assert len(np.unique(np.vstack([mu(seed=1), mu(seed=2)]), axis=0)) == 8
 
 
+@pytest.mark.slow
 def test_where_blocks_end_does_not_change_the_draws(monkeypatch):
     data = radon.load()
     usual = bl.fit(radon.model, data, method="nuts", seed=1).draws["eta"]
@@ -129,6 +130,7 @@ assert not {"arviz", "matplotlib", "pandas"} & set(sys.modules)
 
 
 @pytest.mark.parametrize("setting", ["default", "off", "own"])
+@pytest.mark.sweep(every=3)
 def test_the_disk_cache_is_private_and_optional(setting, tmp_path):
     environment = os.environ | {
         "XDG_CACHE_HOME": str(tmp_path),

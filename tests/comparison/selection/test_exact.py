@@ -161,6 +161,7 @@ def test_mcmc_agrees_with_enumeration_within_its_error(crime):
     assert_allclose(top.log_evidence, exact.table.log_evidence[:5], atol=1e-7)
 
 
+@pytest.mark.slow
 def test_mcmc_errors_are_calibrated_under_marginality(table):
     model = bl.Linear("y ~ (x + z + g)**2", prior=bl.priors.GPrior(g=2.0))
     exact = bl.select(model, table).inclusion

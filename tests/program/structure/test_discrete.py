@@ -37,6 +37,7 @@ def change_point_truth():
 
 
 @pytest.mark.parametrize("method", ["auto", "gibbs", "metropolis"])
+@pytest.mark.sweep(every=3)
 def test_a_change_point(method):
     log_evidence, switch, late = change_point_truth()
     fit = bl.fit(change_point, {"counts": COUNTS}, method=method, seed=0)
@@ -61,6 +62,7 @@ def outliers(y):
 
 
 @pytest.mark.parametrize("method", ["auto", "gibbs", "smc"])
+@pytest.mark.sweep(every=3)
 def test_mixture_labels(method):
     share, shift = np.meshgrid(np.linspace(0, 1, 201)[1:-1], np.linspace(-3, 7, 201))
     ones = share[..., None] * stats.norm(shift[..., None]).pdf(Y)
@@ -92,6 +94,7 @@ def test_a_network_of_discrete_sites_alone():
     assert_mean(bl.fit(lawn, method="gibbs", seed=0).draws["rain"], rainy / (rainy + dry))
 
 
+@pytest.mark.slow
 def test_an_unknown_number_of_trials_has_draws_but_no_evidence():
     seen = np.array([31, 28, 35])
 
@@ -138,6 +141,7 @@ def test_rows_are_left_out_and_predicted_without_their_labels():
 
 
 @pytest.mark.parametrize("method", ["auto", "gibbs"])
+@pytest.mark.sweep(every=2)
 def test_a_label_that_can_make_an_observation_impossible(method):
     y = np.array([0, 0, 0, 0, 0, 3, 1, 4, 2, 0, 5] * 2)
 
@@ -175,6 +179,7 @@ def test_a_prior_that_a_discrete_site_sets_is_not_drawn_from():
         bl.fit(program, method="smc", seed=0)
 
 
+@pytest.mark.slow
 def test_values_that_cannot_move_are_reported():
     x = RNG.normal(size=(40, 13))
 

@@ -58,6 +58,7 @@ def schools_truth():
         numpyro.handlers.reparam(centred_schools, {"theta": LocScaleReparam(0)}),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_eight_schools_in_any_form(program, schools_truth):
     expect, conditional = schools_truth
     fit, mass = exact(program, {"se": SE, "y": EFFECTS}), expect(lambda t: 1)
@@ -182,6 +183,7 @@ def test_gamma_rates_under_an_unknown_hyperparameter():
     assert below / mass == pytest.approx(0.975, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_several_conjugate_sites_at_once():
     table = np.array([[3, 0, 5], [1, 9, 2]])
 
@@ -255,6 +257,7 @@ def test_the_plainest_poisson_model(rows):
     assert fit.summary().loc["rate", "mean"] == pytest.approx((2 + counts.sum()) / (1 + rows))
 
 
+@pytest.mark.slow
 def test_a_heavy_tailed_prior_does_not_hide_a_distant_slope():
     y = -5e4 * X + 100 * Y
 
@@ -282,6 +285,7 @@ def test_a_step_in_a_scale_is_summarised_from_the_draws(schools_truth):
     )
 
 
+@pytest.mark.slow
 def test_a_concentration_with_a_heavy_tail():
     wins = np.array([0, 1, 4, 2, 9, 5, 3, 0, 7, 2])
 

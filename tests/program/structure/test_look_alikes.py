@@ -73,6 +73,7 @@ def test_exact_refuses_and_names_the_site(case):
 
 @pytest.mark.parametrize("method", ["auto", "gibbs"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sweep(every=4)
 def test_a_general_method_gets_the_posterior(case, method):
     program, log_likelihood, _ = CASES[case]
     a, b = np.meshgrid(*[np.arange(-4, 6, 1 / 40) + 1 / 80] * 2)
