@@ -189,7 +189,7 @@ def test_a_copy_does_not_depend_on_how_a_process_orders_a_distributions_arrays(t
         np.testing.assert_allclose(series.predict().mean, mean)
         np.testing.assert_allclose(prediction.draws, draws)
         series.save(path.with_suffix(".nc"))
-        bl.load(path.with_suffix(".nc"), series.target.program)
+        bl.load(path.with_suffix(".nc"), series.model)
     """
     assert run(opening + sending, PYTHONHASHSEED="1") != run(
         opening + receiving, PYTHONHASHSEED="6"

@@ -14,7 +14,7 @@ from jax.extend.core import Jaxpr, Literal, Primitive
 
 __all__ = ["Jaxpr", "Literal", "Primitive", "jaxpr_of", "library_function", "parameters_key"]
 
-# Functions from these folders read no global of the user's, and nobody edits them in a session.
+# Functions from these folders read no global of the user's, and nobody edits them in a notebook.
 _LIBRARIES = (
     str(Path(jax.__file__).with_name("_src")),
     str(Path(numpyro.__file__).parent),
