@@ -81,7 +81,8 @@ def test_what_is_read_is_kept_even_if_it_changes_nothing(tmp_path):
         numpyro.deterministic("pay", numpyro.sample("share", dist.Normal()) * df["salary"].max())
 
     data = {"df": PRIVATE.set_index("x"), "offset": np.zeros(len(X))}
-    kept = reloaded(quiet_fit(indexed, data, method="nuts"), tmp_path, indexed).target.arguments
+    loaded = reloaded(quiet_fit(indexed, data, method="nuts"), tmp_path, indexed)
+    kept = loaded.bound.target.arguments
     np.testing.assert_array_equal(kept.values["offset"], data["offset"])
     np.testing.assert_array_equal(kept.values["df"].index, X)
     assert list(kept.values["df"]) == ["salary", "y"]
