@@ -56,10 +56,7 @@ class Compiled:
         self._device = where.local_devices[0] if self._mesh else where
         whole = NamedSharding(where, PartitionSpec()) if self._mesh else None
         self._options = _options(self._device.platform, serial)
-        # The disk's key is the lowered text, which without its unused arguments could be another's.
-        self._jitted = jax.jit(
-            specialised, out_shardings=whole, keep_unused=True, compiler_options=self._options
-        )
+        self._jitted = jax.jit(specialised, out_shardings=whole, compiler_options=self._options)
         self._executables: dict[Hashable, Future] = {}
         self._lock = threading.Lock()
 
