@@ -66,6 +66,6 @@ def _closed_form(old: Record) -> Record:
 def _renamed_arguments(program: Record, name: str) -> Record:
     """The program of `bl.Normal` called its prior a family."""
     given = program.get("arguments", {})
-    if name != "normal" or given.keys() < {"n", "family", "mean", "variance", "y"}:
+    if name != "normal" or not given.keys() >= {"n", "family", "mean", "variance", "y"}:
         return program
     return program | {"arguments": {"prior" if x == "family" else x: given[x] for x in given}}
